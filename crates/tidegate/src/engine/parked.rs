@@ -148,6 +148,10 @@ impl Shelves {
     }
 
     fn remember(&mut self, id: PermitId, end: PermitError, now: Micros) {
+        // The record of a hold says how it ended, and for longer.
+        if id.hold.is_some() {
+            return;
+        }
         if self.ended.by_id.len() >= MOST {
             self.ended.take_due(Micros::MAX);
         }

@@ -2,17 +2,14 @@
 
 use std::time::{Duration, Instant};
 
-use ahash::AHashMap;
 use tidegate_core::Micros;
 
 use super::database::Checkpoint;
-use super::folder::damaged;
-use super::journal::{self, Frames};
-use super::{Shared, codec};
+use super::latest::Latest;
+use super::{Shared, journal};
 use crate::store::StoreError;
+use crate::store::records::cache::PARTS;
 
-/// A fold rewrites each page that it touches, so fewer and larger ones write less.
-const FILES_AT_ONCE: u64 = journal::FILES / 2;
 const RETRY_AFTER: Duration = Duration::from_secs(1);
 
 pub fn run(shared: &Shared) {
@@ -21,9 +18,7 @@ pub fn run(shared: &Shared) {
     sweep_from[0] %= 16;
     loop {
         let mut state = shared.state.lock();
-        shared.checkpointer.wait_while(&mut state, |it| {
-            !it.closing && it.generation <= it.checkpoint.generation + FILES_AT_ONCE
-        });
+        shared.checkpointer.wait_while(&mut state, |it| !it.closing && !it.is_fold_due());
         if state.closing {
             return;
         }
@@ -38,6 +33,7 @@ pub fn run(shared: &Shared) {
         state.checkpoint = *outcome.as_ref().unwrap_or(&last);
         drop(state);
         shared.writer.notify_one();
+        (0..PARTS).for_each(|part| shared.state.lock().drop_folded(part));
 
         if let Err(error) = outcome {
             if !failed_before {
@@ -61,36 +57,35 @@ fn fold(
     now: Micros,
     sweep_from: &mut [u8; 32],
 ) -> Result<Checkpoint, StoreError> {
-    let generations = last.generation + 1..=full;
-    let files = generations
-        .clone()
-        .map(|it| journal::load(&shared.folder, it))
-        .collect::<Result<Vec<_>, _>>()?;
-    let mut latest = AHashMap::new();
-    let mut group = last.group;
-    for (header, bytes) in &files {
-        let mut frames = Frames::new(bytes, header);
-        frames.by_ref().for_each(|(_, writes)| latest.extend(codec::writes(writes)));
-        if frames.next_group != journal::header(&shared.folder, header.generation + 1)?.first_group
-        {
-            let path = shared.folder.journal(header.generation);
-            return Err(damaged(&path, format!("group {} is unreadable", frames.next_group)));
+    let ring = &shared.ring;
+    let headers: Vec<_> =
+        (last.generation + 1..=full).map(|it| ring.whole(it)).collect::<Result<_, _>>()?;
+    let mut latest = Latest::new(headers.iter().map(|header| header.length).sum());
+    let (mut group, mut filled) = (last.group, Vec::new());
+    for header in &headers {
+        let end = ring.read(header, |_, writes| latest.add(writes))?;
+        if end.next_group != ring.header(header.generation + 1)?.first_group {
+            return Err(journal::unreadable(ring, header.generation, end.next_group));
         }
-        group = frames.next_group - 1;
+        group = end.next_group - 1;
+        if end.offset > header.length / 2 {
+            filled.push(header);
+        }
     }
-    let mut writes: Vec<_> = latest.into_iter().collect();
-    writes.sort_unstable_by_key(|&(name, _)| name);
 
     let checkpoint = Checkpoint { generation: full, group };
+    let mut writes = latest.sorted();
+    // Looking at more records than were added keeps the expired ones to a fixed share.
+    let to_sweep = 2 * writes.len() + 1_000;
     shared.database.write(checkpoint, |tables| {
-        writes.iter().try_for_each(|(name, body)| tables.write(name, body))?;
-        // Looking at more records than were added keeps the expired ones to a fixed share.
-        *sweep_from = tables.sweep(now, *sweep_from, 2 * writes.len() + 1_000)?;
+        writes.try_for_each(|(name, body)| tables.write(name, body))?;
+        *sweep_from = tables.sweep(now, *sweep_from, to_sweep)?;
         Ok(())
     })?;
-    for generation in generations {
-        let _a_small_file_works_too =
-            journal::enlarge(&shared.folder, generation, shared.sizes.journal_file);
+    // A busy ledger gets longer files, and so folds less often.
+    for header in filled {
+        let length = shared.sizes.journal_file.min(16 * header.length);
+        let _a_small_file_works_too = ring.grow(header.generation, length);
     }
     Ok(checkpoint)
 }

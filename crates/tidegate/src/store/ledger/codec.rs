@@ -7,6 +7,8 @@ use crate::store::records::{Life, Name, Record};
 
 const EXPIRES: u8 = 1;
 const DUE: u8 = 2;
+/// The name and the length.
+pub const WRITE_HEADER: usize = 36;
 
 pub fn push_write(out: &mut Vec<u8>, name: Name, record: Option<&Record>) {
     out.extend_from_slice(&name.to_bytes());
@@ -23,6 +25,13 @@ pub fn push_write(out: &mut Vec<u8>, name: Name, record: Option<&Record>) {
     out.extend_from_slice(bytes);
     let length = u32::try_from(out.len() - body).expect("a record is far smaller than 4 GiB");
     out[body - 4..body].copy_from_slice(&length.to_le_bytes());
+}
+
+/// Writes again what [`writes`] gave.
+pub fn push_body(out: &mut Vec<u8>, name: &[u8; 32], body: &[u8]) {
+    out.extend_from_slice(name);
+    out.extend_from_slice(&(body.len() as u32).to_le_bytes());
+    out.extend_from_slice(body);
 }
 
 /// The names and bodies in `bytes`, whose checksum has been verified.

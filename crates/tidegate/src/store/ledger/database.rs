@@ -5,9 +5,7 @@ use std::path::PathBuf;
 
 use parking_lot::RwLock;
 use redb::backends::FileBackend;
-use redb::{
-    ReadOnlyTable, ReadableDatabase, ReadableTable, ReadableTableMetadata, Table, TableDefinition,
-};
+use redb::{ReadOnlyTable, ReadableDatabase, ReadableTable, Table, TableDefinition};
 use tidegate_core::Micros;
 
 use super::folder::{damaged, failed, open_existing, private};
@@ -25,13 +23,35 @@ const DUE: TableDefinition<(u8, Micros, Key), Micros> = TableDefinition::new("du
 const NUMBERS: TableDefinition<&str, u64> = TableDefinition::new("numbers");
 const SECRET: TableDefinition<(), Key> = TableDefinition::new("secret");
 
-const PAGE_CACHE: usize = 32 << 20;
+/// Enough for the top of the tree. The system's own cache holds the rest, and gives it up at need.
+const PAGE_CACHE: usize = 8 << 20;
 
 /// The last journal generation, and its last group, that the database holds.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Checkpoint {
     pub generation: u64,
     pub group: u64,
+}
+
+/// A set of kinds of record.
+#[derive(Clone, Copy, Default)]
+pub struct Kinds(u64);
+
+impl Kinds {
+    pub const fn of(kinds: &[Kind]) -> Self {
+        match kinds {
+            [] => Self(0),
+            [first, rest @ ..] => Self(1 << *first as u8 | Self::of(rest).0),
+        }
+    }
+
+    pub fn add(&mut self, name: Name) {
+        self.0 |= 1 << (name.shelf.kind() % 64);
+    }
+
+    pub fn has(self, name: Name) -> bool {
+        self.0 & 1 << (name.shelf.kind() % 64) != 0
+    }
 }
 
 pub struct Database {
@@ -113,8 +133,19 @@ impl Database {
         Ok(Checkpoint { generation: self.number("generation")?, group: self.number("group")? })
     }
 
-    pub fn is_empty(&self) -> Result<bool, StoreError> {
-        self.read(|records| Ok(records.is_empty()?))
+    /// The kinds that it holds any record of.
+    pub fn kinds(&self) -> Result<Kinds, StoreError> {
+        self.read(|records| {
+            let (mut kinds, mut after) = (Kinds::default(), [0; 32]);
+            while let Some(row) = records.range((Bound::Excluded(&after), Bound::Unbounded))?.next()
+            {
+                let name = *row?.0.value();
+                kinds.add(Name::from_bytes(&name));
+                after = [u8::MAX; 32];
+                after[0] = name[0];
+            }
+            Ok(kinds)
+        })
     }
 
     /// Lets `work` read the records as they are at this moment.

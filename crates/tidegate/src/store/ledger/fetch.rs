@@ -42,7 +42,7 @@ fn load(shared: &Shared, mut names: Vec<Name>) -> Result<(), StoreError> {
     names.dedup();
     let mut state = shared.state.lock();
     names.iter().for_each(|&name| state.make_room(name));
-    names.retain(|&name| state.cache.get(name).map(|entry| entry.recent = true).is_none());
+    names.retain(|&name| state.cache.get(name).map(Entry::mark_used).is_none());
     let checkpoint = state.checkpoint;
     drop(state);
 

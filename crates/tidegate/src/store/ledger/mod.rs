@@ -12,6 +12,7 @@ mod database;
 mod fetch;
 mod folder;
 mod journal;
+mod latest;
 mod scan;
 mod state;
 #[cfg(test)]
@@ -32,7 +33,7 @@ use super::records::{Applied, Kind, Name, Work};
 use super::{Secret, StoreError};
 use database::Database;
 use folder::Folder;
-use journal::Journal;
+use journal::{Journal, Ring};
 use state::{Obstacle, State};
 
 /// The format of the database, the journal and backups.
@@ -41,7 +42,7 @@ const FORMAT: u32 = 1;
 /// What bounds a ledger's memory.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Sizes {
-    /// Bytes of cached records, beyond those that are only in the journal so far.
+    /// Bytes of cached records, unless more than that are only in the journal so far.
     pub cache: usize,
     /// Bytes that each journal file grows to under load.
     pub journal_file: u64,
@@ -61,6 +62,7 @@ struct Shared {
     /// Wakes the checkpointer: a journal file is full, or it is time to stop.
     checkpointer: Condvar,
     database: Database,
+    ring: Ring,
     folder: Folder,
     sizes: Sizes,
 }
@@ -85,8 +87,9 @@ impl Ledger {
         }
         let database = Database::open(folder.database())?;
         let checkpoint = database.checkpoint()?;
-        let mut state = State::new(sizes, checkpoint, database.is_empty()?);
-        let journal = Journal::recover(&folder, database.id, checkpoint, |group, writes| {
+        let mut state = State::new(sizes, checkpoint, database.kinds()?);
+        let ring = Ring::open(&folder)?;
+        let journal = Journal::recover(&ring, database.id, checkpoint, |group, writes| {
             state.replay(group, writes)
         })?;
         state.resume(&journal);
@@ -97,6 +100,7 @@ impl Ledger {
             writer,
             checkpointer,
             database,
+            ring,
             folder,
             sizes,
         });

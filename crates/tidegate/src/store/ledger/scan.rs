@@ -22,8 +22,8 @@ pub fn unfolded(state: &State, wanted: impl Fn(Name) -> bool) -> Vec<(Name, Opti
     let newer = state
         .cache
         .iter()
-        .filter(|&(name, entry)| entry.group > state.checkpoint.group && wanted(name));
-    newer.map(|(name, entry)| (name, entry.record.clone())).collect()
+        .filter(|&(name, entry)| entry.group() > state.checkpoint.group && wanted(name));
+    newer.map(|(name, entry)| (name, entry.record().cloned())).collect()
 }
 
 pub(crate) struct Scan {

@@ -4,17 +4,23 @@ use std::sync::Arc;
 
 use tidegate_core::Micros;
 
-use super::database::Checkpoint;
-use super::journal::{FRAME_HEADER, Journal};
+use super::database::{Checkpoint, Kinds};
+use super::journal::{FILES, FRAME_HEADER, Journal};
 use super::{Sizes, closed, codec};
 use crate::store::StoreError;
 use crate::store::records::cache::{Cache, Entry};
 use crate::store::records::{
-    Abort, Acknowledgement, Applied, Commit, Lookup, Name, Source, Transaction, Work, Writes,
+    Abort, Acknowledgement, Applied, Commit, Kind, Lookup, Name, Source, Transaction, Work, Writes,
 };
 
 /// Past this many bytes in one group, transactions wait for the disk to catch up.
 const LARGEST_GROUP: usize = 4 << 20;
+/// A fold rewrites each page that it touches, so fewer and larger ones write less.
+const FILES_IN_A_FOLD: u64 = FILES / 2;
+/// Each of these is about one request, and is seldom read again. Left to wait for the cache to
+/// fill, they would make memory creep up for hours and then crowd out the accounts.
+const PASSING: Kinds =
+    Kinds::of(&[Kind::Hold, Kind::Replay, Kind::Usage, Kind::Grant, Kind::Order]);
 
 /// Transactions that are written, and so succeed or fail, together.
 pub struct Group {
@@ -61,14 +67,16 @@ pub(in crate::store) enum Obstacle {
 
 pub struct State {
     pub cache: Cache,
-    /// The cache holds every record, so what it lacks does not exist.
-    complete: bool,
+    /// Of any other kind the cache holds every record, so one that it lacks does not exist.
+    uncached: Kinds,
     pub filling: Group,
     /// The group before `filling`, while it is on its way to the disk.
     pub writing: Commit,
     pub checkpoint: Checkpoint,
     /// The journal generation being appended to. Those between it and the checkpoint are full.
     pub generation: u64,
+    /// When it was begun, or first written to since the start.
+    pub generation_began: Option<Micros>,
     /// The time of the last transaction, by which expired records are swept.
     pub now: Micros,
     pub write_failure: Option<StoreError>,
@@ -78,30 +86,31 @@ pub struct State {
 
 struct Reader<'a> {
     cache: &'a mut Cache,
-    complete: bool,
+    uncached: Kinds,
     newest_group: u64,
 }
 
 impl Source for Reader<'_> {
     fn lookup(&mut self, name: Name) -> Lookup<'_> {
         let Some(entry) = self.cache.get(name) else {
-            return if self.complete { Lookup::Absent } else { Lookup::NotFetched };
+            return if self.uncached.has(name) { Lookup::NotFetched } else { Lookup::Absent };
         };
-        entry.recent = true;
-        self.newest_group = self.newest_group.max(entry.group);
-        entry.record.as_ref().map_or(Lookup::Absent, Lookup::Present)
+        entry.mark_used();
+        self.newest_group = self.newest_group.max(entry.group());
+        entry.record().map_or(Lookup::Absent, Lookup::Present)
     }
 }
 
 impl State {
-    pub fn new(sizes: Sizes, checkpoint: Checkpoint, database_is_empty: bool) -> Self {
+    pub fn new(sizes: Sizes, checkpoint: Checkpoint, stored: Kinds) -> Self {
         Self {
             cache: Cache::new(sizes.cache),
-            complete: database_is_empty,
+            uncached: stored,
             filling: Group::new(),
             writing: Commit::DONE,
             checkpoint,
             generation: 0,
+            generation_began: None,
             now: 0,
             write_failure: None,
             checkpoint_failure: None,
@@ -132,7 +141,7 @@ impl State {
             return Err(Obstacle::Backlog(self.commit_of(self.filling.number)));
         }
         let mut reader =
-            Reader { cache: &mut self.cache, complete: self.complete, newest_group: 0 };
+            Reader { cache: &mut self.cache, uncached: self.uncached, newest_group: 0 };
         let mut writes = Writes::new();
         let value = match work(&mut Transaction::new(now, &mut reader, &mut writes)) {
             Ok(value) => value,
@@ -164,11 +173,28 @@ impl State {
         self.commit_of(self.filling.number - u64::from(self.filling.is_empty()))
     }
 
+    pub fn is_fold_due(&self) -> bool {
+        self.generation > self.checkpoint.generation + FILES_IN_A_FOLD
+    }
+
     /// Evicts what the database holds too and has not been used lately, from around `name`.
     pub fn make_room(&mut self, name: Name) {
-        self.cache.trim(name, |entry| {
-            let keep = std::mem::take(&mut entry.recent) || entry.group > self.checkpoint.group;
-            self.complete &= keep;
+        self.cache.trim(name, |name, entry| {
+            let keep = entry.take_used() || entry.group() > self.checkpoint.group;
+            if !keep {
+                self.uncached.add(name);
+            }
+            keep
+        });
+    }
+
+    /// After a fold, evicts the passing records that it stored from one part of the cache.
+    pub fn drop_folded(&mut self, part: usize) {
+        self.cache.sift(part, |name, entry| {
+            let keep = !PASSING.has(name) || entry.group() > self.checkpoint.group;
+            if !keep {
+                self.uncached.add(name);
+            }
             keep
         });
     }

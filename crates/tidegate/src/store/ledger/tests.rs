@@ -1,13 +1,16 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 use std::{fs, io};
 
 use parking_lot::Mutex;
 use tempfile::TempDir;
+use tidegate_core::SECOND;
 
 use super::{Ledger, Sizes, journal, restore};
 use crate::store::StoreError;
+use crate::store::records::cache::Entry;
 use crate::store::records::conformance::{self, Blob, Count, add, count, counts, now, put};
 use crate::store::records::{Kind, Life, Name, Records, Shelf, Transaction};
 
@@ -144,6 +147,41 @@ async fn nothing_is_lost_to_eviction_and_the_cache_stays_small() {
         counts(&records, SHELF).await
             == (0..30_000).map(|index| (name(index), 2)).collect::<BTreeMap<_, _>>()
     );
+}
+
+#[tokio::test]
+async fn light_traffic_keeps_its_accounts_cached_and_not_its_old_holds() {
+    const EACH_MINUTE: u64 = 20;
+    let folder = TempDir::new().unwrap();
+    let records = Records::Ledger(Ledger::open(folder.path(), Sizes::default()).await.unwrap());
+    let (shared, hold) = (&ledger(&records).shared, Shelf::new(Kind::Hold, 0));
+    let mut most = 0;
+    for index in 0..10 * EACH_MINUTE {
+        let work = |tx: &mut Transaction<'_>| {
+            tx.put(hold.name(index, 0, 0), &Count(index), Life::FOREVER);
+            add(tx, name(index % 2), 1)
+        };
+        let applied = records.try_transact(index * 60 * SECOND / EACH_MINUTE, work);
+        applied.expect("the accounts are cached").unwrap().1.await.unwrap();
+        let unfolded = || {
+            let state = shared.state.lock();
+            let is_folded = |(name, entry): (Name, &Entry)| {
+                name.shelf == hold && entry.group() <= state.checkpoint.group
+            };
+            (!state.is_fold_due() && !state.cache.iter().any(is_folded))
+                .then(|| state.cache.iter().count())
+        };
+        let patience = std::time::Instant::now() + Duration::from_secs(60);
+        while unfolded().is_none() {
+            assert!(std::time::Instant::now() < patience, "folded holds stay in the cache");
+            tokio::time::sleep(Duration::from_millis(1)).await;
+        }
+        most = most.max(unfolded().unwrap());
+    }
+    assert_eq!(most as u64, EACH_MINUTE + 2);
+    assert_eq!(count(&records, hold.name(7, 0, 0)).await, Some(7));
+    assert_eq!(fs::metadata(shared.folder.journal(1)).unwrap().len(), 128 << 10);
+    assert_eq!(size_of::<(Name, Entry)>(), 128);
 }
 
 #[tokio::test]

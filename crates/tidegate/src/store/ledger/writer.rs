@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use parking_lot::MutexGuard;
+use tidegate_core::{Micros, SECOND};
 
 use super::Shared;
-use super::folder::failed;
 use super::journal::{self, Journal};
 use super::state::{Group, State};
 use crate::store::StoreError;
@@ -14,6 +14,10 @@ use crate::store::records::Commit;
 /// After this long with nothing to write, an empty group is written. It vouches for the group
 /// before it, whose damage could otherwise be taken for a crash, and it retries a disk that failed.
 const PAUSE: Duration = Duration::from_millis(200);
+
+/// A file that is not full after this long is left all the same. What is not folded cannot leave
+/// memory, so memory would otherwise rise for as long as light traffic takes to fill the journal.
+const LONGEST_USE: Micros = 30 * SECOND;
 
 const MOST_YIELDS: usize = 4;
 
@@ -37,9 +41,13 @@ pub fn run(shared: &Shared, mut journal: Journal) {
         group.number = state.filling.number + 1;
         std::mem::swap(&mut group, &mut state.filling);
         state.writing = Commit::upon(&group.acknowledgement);
+        let now = state.now;
+        let is_old = !group.is_empty()
+            && now.abs_diff(*state.generation_began.get_or_insert(now)) >= LONGEST_USE
+            && !state.is_fold_due();
         drop(state);
 
-        let outcome = write(shared, &mut journal, &mut group);
+        let outcome = write(shared, &mut journal, &mut group, is_old);
         unvouched = outcome.is_err() || !group.is_empty();
         conclude(shared, &mut group, outcome);
         if is_last {
@@ -60,16 +68,20 @@ fn gather(state: &mut MutexGuard<'_, State>) {
     }
 }
 
-fn write(shared: &Shared, journal: &mut Journal, group: &mut Group) -> Result<(), StoreError> {
-    if !journal.has_room_for(&group.frame) {
+fn write(
+    shared: &Shared,
+    journal: &mut Journal,
+    group: &mut Group,
+    is_old: bool,
+) -> Result<(), StoreError> {
+    if is_old || !journal.has_room_for(&group.frame) {
         wait_for_a_free_file(shared)?;
-        journal.advance(&shared.folder, &group.frame)?;
-        shared.state.lock().generation = journal.generation();
+        journal.advance(&shared.ring, &group.frame)?;
+        let mut state = shared.state.lock();
+        (state.generation, state.generation_began) = (journal.generation(), Some(state.now));
         shared.checkpointer.notify_one();
     }
-    journal
-        .append(&mut group.frame)
-        .map_err(|cause| failed("write", &shared.folder.journal(journal.generation()))(cause))
+    journal.append(&shared.ring, &mut group.frame)
 }
 
 fn wait_for_a_free_file(shared: &Shared) -> Result<(), StoreError> {

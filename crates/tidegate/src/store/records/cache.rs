@@ -3,35 +3,57 @@
 use std::collections::BTreeSet;
 
 use ahash::AHashMap;
+use smallvec::SmallVec;
 use tidegate_core::Micros;
 
 use super::{Kind, Life, Name, Record};
 
 /// The cache is split so that growing or trimming it pauses one small part at a time.
-const PARTS: usize = 256;
+pub const PARTS: usize = 256;
 
+/// With its name it takes 128 bytes, which is two cache lines.
 #[derive(Debug, Clone)]
 pub struct Entry {
-    /// `None` remembers that there is no such record.
-    pub record: Option<Record>,
-    /// The journal group that wrote it; 0 if it was read from the database.
-    pub group: u64,
-    /// Used since its part was last trimmed.
-    pub recent: bool,
+    /// One with no bytes remembers that there is no such record.
+    record: Record,
+    /// The group, and in the lowest bit whether it was used since its part was last trimmed.
+    stamp: u64,
 }
 
+#[cfg_attr(not(feature = "ledger"), expect(dead_code, reason = "only the ledger evicts by use"))]
 impl Entry {
     pub fn new(record: Option<Record>, group: u64) -> Self {
-        Self { record, group, recent: true }
+        let absent = || Record { bytes: SmallVec::new(), life: Life::FOREVER };
+        Self { record: record.unwrap_or_else(absent), stamp: group << 1 | 1 }
+    }
+
+    pub fn record(&self) -> Option<&Record> {
+        Some(&self.record).filter(|record| !record.bytes.is_empty())
+    }
+
+    /// The journal group that wrote it; 0 if it was read from the database.
+    pub fn group(&self) -> u64 {
+        self.stamp >> 1
+    }
+
+    pub fn mark_used(&mut self) {
+        self.stamp |= 1;
+    }
+
+    /// Whether it has been used since this was last asked.
+    pub fn take_used(&mut self) -> bool {
+        let before = self.stamp;
+        self.stamp &= !1;
+        self.stamp != before
     }
 
     fn weight(&self) -> usize {
-        let spilled = self.record.as_ref().filter(|record| record.bytes.spilled());
-        size_of::<(Name, Self)>() + spilled.map_or(0, |record| record.bytes.capacity())
+        let bytes = &self.record.bytes;
+        size_of::<(Name, Self)>() + if bytes.spilled() { bytes.capacity() } else { 0 }
     }
 
     fn appointment(&self, name: Name) -> Option<Appointment> {
-        let due = self.record.as_ref()?.life.due;
+        let due = self.record.life.due;
         (due != Life::NEVER).then_some((name.shelf.kind(), due, name))
     }
 }
@@ -88,16 +110,28 @@ impl Cache {
     }
 
     /// If the part that `name` belongs to is over its budget, drops the entries that `keep` turns down.
-    pub fn trim(&mut self, name: Name, mut keep: impl FnMut(&mut Entry) -> bool) {
-        let part = &mut self.parts[Self::part_of(name)];
-        if part.weight <= self.part_budget.max(part.floor) {
-            return;
+    pub fn trim(&mut self, name: Name, keep: impl FnMut(Name, &mut Entry) -> bool) {
+        let number = Self::part_of(name);
+        if self.parts[number].weight > self.part_budget.max(self.parts[number].floor) {
+            self.sift(number, keep);
+            let part = &mut self.parts[number];
+            part.floor = part.weight + part.weight / 8;
         }
-        for (name, entry) in part.entries.extract_if(|_, entry| !keep(entry)) {
+    }
+
+    /// Drops the entries of one part that `keep` turns down, and lets the next trim look again.
+    pub fn sift(&mut self, number: usize, mut keep: impl FnMut(Name, &mut Entry) -> bool) {
+        let part = &mut self.parts[number];
+        let before = part.entries.len();
+        for (name, entry) in part.entries.extract_if(|name, entry| !keep(*name, entry)) {
             part.weight -= entry.weight();
             entry.appointment(name).map(|cancelled| self.appointments.remove(&cancelled));
         }
-        part.floor = part.weight + part.weight / 8;
+        part.floor = 0;
+        // By what it held before, so that steady traffic keeps its table and a burst's is given back.
+        if before < part.entries.capacity() / 4 {
+            part.entries.shrink_to(before);
+        }
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (Name, &Entry)> {
@@ -110,7 +144,7 @@ impl Cache {
         let last = (kind as u8, now, Name::from_bytes(&[u8::MAX; 32]));
         let is_live = move |name: &Name| {
             let entry = self.parts[Self::part_of(*name)].entries.get(name);
-            entry.and_then(|entry| entry.record.as_ref()).is_some_and(|record| record.is_live(now))
+            entry.and_then(Entry::record).is_some_and(|record| record.is_live(now))
         };
         self.appointments.range(first..=last).map(|&(_, _, name)| name).filter(is_live)
     }

@@ -37,7 +37,7 @@ impl Source for Reader<'_> {
         self.touch(name);
         self.cache
             .get(name)
-            .and_then(|entry| entry.record.as_ref())
+            .and_then(|entry| entry.record())
             .map_or(Lookup::Absent, Lookup::Present)
     }
 }
@@ -63,9 +63,9 @@ impl Memory {
         for (name, record) in writes {
             reader.touch(name);
             reader.cache.replace(name, record.map(|record| Entry::new(Some(record), 0)));
-            reader.cache.trim(name, |entry| {
-                entry.record.as_ref().is_some_and(|record| record.is_live(now))
-            });
+            reader
+                .cache
+                .trim(name, |_, entry| entry.record().is_some_and(|record| record.is_live(now)));
         }
         Ok((value, Commit::DONE))
     }
@@ -75,7 +75,7 @@ impl Memory {
         let shelved = cache.iter().filter(|(name, _)| name.shelf == shelf);
         shelved
             .filter_map(|(name, entry)| {
-                Some((name, entry.record.clone().filter(|it| it.is_live(now))?))
+                Some((name, entry.record().filter(|it| it.is_live(now))?.clone()))
             })
             .collect()
     }

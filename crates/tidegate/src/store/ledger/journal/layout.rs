@@ -3,6 +3,8 @@
 //! Files are overwritten in place, so that a sync has no metadata to write. Each use of a file has
 //! a random salt that starts its frames, which tells them from whatever the file held before.
 
+use std::fs::File;
+use std::io::{self, BufReader, Read, Seek, SeekFrom};
 use std::path::Path;
 
 use crate::store::StoreError;
@@ -82,54 +84,63 @@ fn checksum(frame: &[u8]) -> u32 {
     hasher.finalize()
 }
 
-/// The contents of one journal file, read from the front.
+/// The length of the frame that `bytes` begin with, if they begin with this salt.
+fn length_of_frame(bytes: &[u8], salt: u64) -> Option<usize> {
+    let header = bytes.get(..FRAME_HEADER).filter(|header| word(header, 0) == salt)?;
+    Some(FRAME_HEADER + word(header, 2) as u32 as usize)
+}
+
+/// The group's number and writes, if `bytes` begin with a whole frame.
+fn unseal(bytes: &[u8], salt: u64) -> Option<(u64, &[u8])> {
+    let frame = bytes.get(..length_of_frame(bytes, salt)?)?;
+    (checksum(frame) == (word(frame, 2) >> 32) as u32)
+        .then(|| (word(frame, 1), &frame[FRAME_HEADER..]))
+}
+
+/// Whether `rest`, which begins with a group that is unreadable, holds a later one.
+///
+/// A group is only written once the one before is synced. So if one follows, the unreadable
+/// group was acknowledged and has been damaged; if none does, a crash cut its writing short.
+pub fn has_group_after(unreadable: u64, rest: &[u8], salt: u64) -> bool {
+    let mut later = (0..rest.len()).step_by(8).filter_map(|offset| unseal(&rest[offset..], salt));
+    later.any(|(group, _)| group > unreadable)
+}
+
+/// One journal file, read from the front a frame at a time.
 pub struct Frames<'a> {
-    bytes: &'a [u8],
+    file: BufReader<&'a File>,
+    frame: Vec<u8>,
     salt: u64,
-    pub offset: usize,
+    pub offset: u64,
     pub next_group: u64,
 }
 
 impl<'a> Frames<'a> {
-    pub fn new(bytes: &'a [u8], header: &Header) -> Self {
-        Self {
-            bytes,
+    pub fn new(mut file: &'a File, header: &Header) -> io::Result<Self> {
+        Ok(Self {
+            offset: file.seek(SeekFrom::Start(FIRST_FRAME))?,
+            file: BufReader::with_capacity(128 << 10, file),
+            frame: Vec::new(),
             salt: header.salt,
-            offset: FIRST_FRAME as usize,
             next_group: header.first_group,
+        })
+    }
+
+    /// The next group's number and its writes.
+    pub fn next(&mut self) -> io::Result<Option<(u64, &[u8])>> {
+        self.frame.clear();
+        self.read_up_to(FRAME_HEADER)?;
+        let Some(length) = length_of_frame(&self.frame, self.salt) else { return Ok(None) };
+        self.read_up_to(length.next_multiple_of(8))?;
+        let found = unseal(&self.frame, self.salt).filter(|(group, _)| *group == self.next_group);
+        if found.is_some() {
+            self.offset += length.next_multiple_of(8) as u64;
+            self.next_group += 1;
         }
+        Ok(found)
     }
 
-    fn frame_at(&self, offset: usize) -> Option<(u64, &'a [u8])> {
-        let header = self
-            .bytes
-            .get(offset..offset + FRAME_HEADER)
-            .filter(|header| word(header, 0) == self.salt)?;
-        let (length, expected) = (word(header, 2) as u32, (word(header, 2) >> 32) as u32);
-        let frame = self.bytes.get(offset..offset + FRAME_HEADER + length as usize)?;
-        (checksum(frame) == expected).then(|| (word(header, 1), &frame[FRAME_HEADER..]))
-    }
-
-    /// Whether a group later than the unreadable one follows.
-    ///
-    /// A group is only written once the one before is synced. So if one follows, the unreadable
-    /// group was acknowledged and has been damaged; if none does, a crash cut its writing short.
-    pub fn continue_past_a_gap(&self) -> bool {
-        let mut later =
-            (self.offset..self.bytes.len()).step_by(8).filter_map(|offset| self.frame_at(offset));
-        later.any(|(group, _)| group > self.next_group)
-    }
-}
-
-impl<'a> Iterator for Frames<'a> {
-    /// A group's number and its writes.
-    type Item = (u64, &'a [u8]);
-
-    fn next(&mut self) -> Option<Self::Item> {
-        let (group, writes) =
-            self.frame_at(self.offset).filter(|(group, _)| *group == self.next_group)?;
-        self.offset += (FRAME_HEADER + writes.len()).next_multiple_of(8);
-        self.next_group += 1;
-        Some((group, writes))
+    fn read_up_to(&mut self, length: usize) -> io::Result<usize> {
+        self.file.by_ref().take((length - self.frame.len()) as u64).read_to_end(&mut self.frame)
     }
 }

@@ -1,18 +1,16 @@
 //! The write-ahead journal: a ring of files that are filled in turn.
 
 mod layout;
+mod ring;
 
-use std::fs::File;
-use std::io::{self, Read, Seek, SeekFrom, Write};
-use std::path::Path;
-
-pub use layout::{FRAME_HEADER, Frames, Header};
+pub use layout::FRAME_HEADER;
+pub use ring::Ring;
 
 use super::database::Checkpoint;
-use super::folder::{Folder, damaged, failed, open_existing, private};
+use super::folder::{Folder, damaged, failed, private};
 use crate::store::StoreError;
 use crate::store::secret::random;
-use layout::{FIRST_FRAME, HEADER};
+use layout::{FIRST_FRAME, Header};
 
 pub const FILES: u64 = 4;
 
@@ -21,7 +19,6 @@ const FIRST_LENGTH: u64 = 128 << 10;
 
 /// The end of the journal, where groups are appended.
 pub struct Journal {
-    file: File,
     header: Header,
     offset: u64,
     pub next_group: u64,
@@ -31,72 +28,51 @@ pub struct Journal {
 
 impl Journal {
     pub fn create(folder: &Folder, ledger: u64) -> Result<(), StoreError> {
-        (1..=FILES).try_for_each(|slot| {
-            let path = folder.journal(slot);
-            let generation = u64::from(slot == 1);
-            let header = Header {
-                ledger,
-                generation,
-                first_group: 1,
-                salt: new_salt(),
-                length: FIRST_LENGTH,
-            };
-            let file = private().create(true).truncate(true).open(&path);
-            let written = file.and_then(|file| {
-                grow(&file, FIRST_LENGTH).and_then(|_| write_at(&file, 0, &header.encode()))
-            });
-            written.map_err(failed("create", &path))
+        for path in (0..FILES).map(|slot| folder.journal(slot)) {
+            private().create(true).truncate(true).open(&path).map_err(failed("create", &path))?;
+        }
+        let ring = Ring::open(folder)?;
+        (0..FILES).try_for_each(|slot| {
+            let (generation, length) = (u64::from(slot == 1), ring.grow(slot, FIRST_LENGTH)?);
+            let header = Header { ledger, generation, first_group: 1, salt: new_salt(), length };
+            ring.write(slot, 0, &header.encode())
         })
     }
 
     /// Hands every group after `checkpoint` to `replay`, in order.
     pub fn recover(
-        folder: &Folder,
+        ring: &Ring,
         ledger: u64,
         checkpoint: Checkpoint,
         mut replay: impl FnMut(u64, &[u8]),
     ) -> Result<Self, StoreError> {
         let mut newest = checkpoint.generation + 1;
         for slot in 0..FILES {
-            let header = header(folder, slot)?;
+            let header = ring.header(slot)?;
             if header.ledger != ledger {
-                return Err(damaged(&folder.journal(slot), "it belongs to another ledger"));
+                return Err(damaged(ring.path(slot), "it belongs to another ledger"));
             }
             newest = newest.max(header.generation);
         }
         let (mut generation, mut next_group) = (checkpoint.generation + 1, checkpoint.group + 1);
         loop {
-            let path = folder.journal(generation);
-            let (header, bytes) = load(folder, generation)?;
+            let header = ring.whole(generation)?;
             if header.first_group != next_group {
-                return Err(damaged(
-                    &folder.journal(generation - 1),
-                    format!("group {next_group} is unreadable"),
-                ));
+                return Err(unreadable(ring, generation - 1, next_group));
             }
-            let mut frames = Frames::new(&bytes, &header);
-            frames.by_ref().for_each(|(group, writes)| replay(group, writes));
-            next_group = frames.next_group;
+            let end = ring.read(&header, &mut replay)?;
+            next_group = end.next_group;
             if generation < newest {
                 generation += 1;
                 continue;
             }
-            if frames.continue_past_a_gap() {
-                return Err(damaged(
-                    &path,
-                    format!("group {next_group}, at byte {}, is unreadable", frames.offset),
-                ));
+            if layout::has_group_after(next_group, &ring.rest(generation, end.offset)?, header.salt)
+            {
+                return Err(unreadable(ring, generation, next_group));
             }
             // The last group may have been written and not synced, and is about to be built upon.
-            let file = open_existing(&path)?;
-            file.sync_data().map_err(failed("sync", &path))?;
-            return Ok(Self {
-                file,
-                header,
-                offset: frames.offset as u64,
-                next_group,
-                doubtful: false,
-            });
+            ring.sync(generation)?;
+            return Ok(Self { header, offset: end.offset, next_group, doubtful: false });
         }
     }
 
@@ -111,13 +87,11 @@ impl Journal {
     }
 
     /// Moves on to the next file, whose last use must have been checkpointed, making `frame` fit.
-    pub fn advance(&mut self, folder: &Folder, frame: &[u8]) -> Result<(), StoreError> {
-        self.erase_failed_group().map_err(failed("write", &folder.journal(self.generation())))?;
+    pub fn advance(&mut self, ring: &Ring, frame: &[u8]) -> Result<(), StoreError> {
+        self.erase_failed_group(ring)?;
         let generation = self.generation() + 1;
-        let path = folder.journal(generation);
-        let file = open_existing(&path)?;
-        let length = grow(&file, FIRST_FRAME + (frame.len() + 2 * FRAME_HEADER) as u64)
-            .map_err(failed("extend", &path))?;
+        let length =
+            ring.grow(generation, FIRST_FRAME + (frame.len() + 2 * FRAME_HEADER) as u64)?;
         let header = Header {
             generation,
             first_group: self.next_group,
@@ -127,97 +101,43 @@ impl Journal {
         };
         // The header may reach the disk even if this fails, so nothing more may go in this file.
         self.offset = self.header.length;
-        write_at(&file, 0, &header.encode()).map_err(failed("write", &path))?;
-        *self = Self {
-            file,
-            header,
-            offset: FIRST_FRAME,
-            next_group: self.next_group,
-            doubtful: false,
-        };
+        ring.write(generation, 0, &header.encode())?;
+        (self.header, self.offset) = (header, FIRST_FRAME);
         Ok(())
     }
 
     /// Writes the next group and syncs it. `frame` is room for a header, then the group's writes.
-    pub fn append(&mut self, frame: &mut Vec<u8>) -> io::Result<()> {
+    pub fn append(&mut self, ring: &Ring, frame: &mut Vec<u8>) -> Result<(), StoreError> {
         layout::seal(frame, self.header.salt, self.next_group);
-        let written = write_at(&self.file, self.offset, frame);
+        let written = ring.write(self.generation(), self.offset, frame);
         #[cfg(test)]
-        let written = written.and_then(|()| super::tests::sync_outcome(self.header.ledger));
+        let written = written.and_then(|()| {
+            super::tests::sync_outcome(self.header.ledger)
+                .map_err(failed("write", ring.path(self.generation())))
+        });
         self.doubtful = written.is_err();
         match written {
             Ok(()) => {
                 (self.offset, self.next_group) =
                     (self.offset + frame.len() as u64, self.next_group + 1)
             }
-            Err(_) => drop(self.erase_failed_group()),
+            Err(_) => drop(self.erase_failed_group(ring)),
         }
         written
     }
 
     /// Keeps a group that was answered with an error from coming back at the next start.
-    fn erase_failed_group(&mut self) -> io::Result<()> {
+    fn erase_failed_group(&mut self, ring: &Ring) -> Result<(), StoreError> {
         if self.doubtful {
-            write_at(&self.file, self.offset, &[0; FRAME_HEADER])?;
+            ring.write(self.generation(), self.offset, &[0; FRAME_HEADER])?;
             self.doubtful = false;
         }
         Ok(())
     }
 }
 
-/// The header that a generation's file has now.
-pub fn header(folder: &Folder, generation: u64) -> Result<Header, StoreError> {
-    let path = folder.journal(generation);
-    Header::decode(&read(&path, HEADER as u64)?, &path)
-}
-
-/// The header and all the bytes of a generation's file.
-pub fn load(folder: &Folder, generation: u64) -> Result<(Header, Vec<u8>), StoreError> {
-    let path = folder.journal(generation);
-    let bytes = read(&path, u64::MAX)?;
-    let header = Header::decode(&bytes, &path)?;
-    if header.generation != generation {
-        return Err(damaged(&path, "it is not from the same moment as the database"));
-    }
-    if (bytes.len() as u64) < header.length {
-        return Err(damaged(
-            &path,
-            format!("it was cut from {} to {} bytes", header.length, bytes.len()),
-        ));
-    }
-    Ok((header, bytes))
-}
-
-/// Lengthens a file that has been checkpointed, so that a busy ledger checkpoints less often.
-pub fn enlarge(folder: &Folder, generation: u64, most: u64) -> io::Result<()> {
-    let file = private().open(folder.journal(generation))?;
-    grow(&file, most.min(file.metadata()?.len() * 16)).map(drop)
-}
-
-fn read(path: &Path, most: u64) -> Result<Vec<u8>, StoreError> {
-    let file = open_existing(path)?;
-    let mut bytes = Vec::with_capacity(file.metadata().map_or(0, |it| it.len().min(most)) as usize);
-    file.take(most).read_to_end(&mut bytes).map_err(failed("read", path))?;
-    Ok(bytes)
-}
-
-/// Makes a file at least `least` long and returns its length. Real zeros are written, since the
-/// first write to space that was only reserved would cost a sync of the file system's own journal.
-fn grow(mut file: &File, least: u64) -> io::Result<u64> {
-    let mut length = file.seek(SeekFrom::End(0))?;
-    while length < least {
-        // Synced in pieces, so that the groups being written meanwhile do not wait behind it all.
-        let piece = (least - length).min(1 << 20);
-        write_at(file, length, &vec![0; piece as usize])?;
-        length += piece;
-    }
-    Ok(length)
-}
-
-fn write_at(mut file: &File, offset: u64, bytes: &[u8]) -> io::Result<()> {
-    file.seek(SeekFrom::Start(offset))?;
-    file.write_all(bytes)?;
-    file.sync_data()
+pub fn unreadable(ring: &Ring, generation: u64, group: u64) -> StoreError {
+    damaged(ring.path(generation), format!("group {group} is unreadable"))
 }
 
 fn new_salt() -> u64 {
