@@ -86,6 +86,12 @@ impl Server {
         format!("redis://127.0.0.1:{}", self.port)
     }
 
+    /// A policy's whole `store` line, with a data folder that goes when the server does.
+    pub fn store(&self) -> String {
+        let folder = self.folder.path().join("tidegate-data");
+        format!("store: {{redis: '{}', timeout: 20s, path: {folder:?}}}", self.url())
+    }
+
     /// A new connection as the default user.
     ///
     /// # Errors

@@ -25,7 +25,7 @@ impl Region {
     }
 
     fn engine(&self, rules: &str) -> Engine {
-        let store = format!("store: {{redis: '{}', timeout: 20s}}", self.redis.url());
+        let store = self.redis.store();
         let policy = Policy::from_yaml(&format!("{store}\nattributes: {{region: {{}}}}\n{rules}"));
         let builder = Engine::builder(policy.unwrap()).clock(&self.clock).pin_store_clock();
         self.runtime.block_on(builder.open()).unwrap()

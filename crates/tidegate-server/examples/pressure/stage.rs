@@ -29,7 +29,7 @@ impl Fleet {
         let (redis, folder) =
             ((instances > 1).then(tidegate_testbed::Server::start), TempDir::new()?);
         let store = match &redis {
-            Some(redis) => format!("redis: '{}'", redis.url()),
+            Some(redis) => format!("redis: '{}', path: '{}'", redis.url(), folder.path().display()),
             None => format!("path: '{}'", folder.path().display()),
         };
         let policy = format!("threads: 1\napi: off\nadmin: off\nstore: {{{store}}}\n{policy}");

@@ -50,7 +50,7 @@ pub async fn migrate(policy: &Policy) -> Result<u64, StoreError> {
     }
     let ledger = Ledger::open(folder, Sizes::default()).await?;
     let settings = Settings { timeout: PATIENCE, ..redis.into() };
-    let redis = Arc::new(Redis::open(settings, ledger.secret(), None).await?);
+    let redis = Arc::new(Redis::open(settings, ledger.secret(), None, None).await?);
     let copied = copy(&ledger, &redis).await;
     redis.close().await;
     copied

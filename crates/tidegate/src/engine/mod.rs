@@ -11,6 +11,8 @@ mod generation;
 mod guarded;
 mod housekeeping;
 #[cfg(feature = "redis")]
+mod last_known;
+#[cfg(feature = "redis")]
 mod migration;
 mod observer;
 mod parked;

@@ -29,12 +29,13 @@ async fn open_redis(
     folder: &Path,
     pinned: Option<Clock>,
 ) -> Result<Records, EngineError> {
-    use super::migration;
+    use super::{last_known, migration};
     use crate::store::{Secret, redis};
     migration::require_none_due(folder).await?;
-    let records =
-        Records::Redis(redis::Redis::open(redis.into(), Secret::random(), pinned).await?.into());
-    if let Err(error) = migration::require_none_under_way(&records).await {
+    let last = last_known::membership(redis, folder);
+    let redis = redis::Redis::open(redis.into(), Secret::random(), last, pinned).await?;
+    let (is_assumed, records) = (redis.is_assumed(), Records::Redis(redis.into()));
+    if !is_assumed && let Err(error) = migration::require_none_under_way(&records).await {
         records.close().await;
         return Err(error.into());
     }

@@ -46,7 +46,16 @@ pub(super) fn start(shared: &Arc<Shared>) {
 }
 
 impl Shared {
-    pub(super) async fn prepare_records(&self) -> Result<(), StoreError> {
+    pub(super) async fn prepare_records(self: &Arc<Self>) -> Result<(), StoreError> {
+        #[cfg(feature = "redis")]
+        if let crate::store::records::Records::Redis(redis) = &*self.records {
+            return super::last_known::prepare(self, redis).await;
+        }
+        self.read_records().await
+    }
+
+    /// Learns what decisions need to know of the store. It is safe to repeat.
+    pub(super) async fn read_records(&self) -> Result<(), StoreError> {
         let generation = self.generation.load_full();
         self.quotas.prepare(&generation).await?;
         self.orders.load().await?;

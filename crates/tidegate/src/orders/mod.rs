@@ -96,6 +96,12 @@ impl Orders {
         Ok(mirrored.collect())
     }
 
+    /// Changes soon after the orders of a shared store do.
+    #[cfg(feature = "redis")]
+    pub fn version(&self) -> u64 {
+        self.followed.load(Relaxed)
+    }
+
     /// Reads every order.
     pub async fn load(&self) -> Result<(), StoreError> {
         let (records, now, _turn) =

@@ -90,6 +90,10 @@ impl Counters {
     }
 
     pub fn keys(&self) -> usize {
+        #[cfg(feature = "redis")]
+        if let Some(keys) = self.in_fleet.keys() {
+            return keys;
+        }
         on_any!(Tables, &self.tables, table => table.keys())
     }
 

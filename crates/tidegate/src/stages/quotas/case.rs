@@ -205,7 +205,7 @@ impl Case {
             for (ask, finding) in
                 asks.iter().zip(&step.findings).filter(|_| !self.is_peek && step.first.is_none())
             {
-                self.quotas.arrears.note_room(ask, finding.room);
+                self.quotas.arrears.note(ask, finding);
                 finding.is_new_key.then(|| durable.census.add(ask.book.shelf));
             }
             // A refusal promises nothing, so it does not wait for its count to be written.

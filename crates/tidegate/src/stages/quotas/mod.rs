@@ -74,7 +74,7 @@ impl Quotas {
         for rule in generation.policy.rules.iter().filter(|rule| rule.quota().is_some()) {
             self.durable.report_count(Book::shelf(generation.state(rule))).await?;
         }
-        self.inherit_arrears(&generation.policy.store).await
+        Ok(())
     }
 
     /// Puts the request to its quotas. Hand what this gives to [`conclude`].

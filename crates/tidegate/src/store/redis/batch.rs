@@ -76,9 +76,18 @@ impl Batcher {
 
     /// Queues `step` at once. It runs whether or not the answer is awaited.
     pub fn submit(self: &Arc<Self>, step: Step) -> Answering {
+        self.submit_if(step, Link::lane_health)
+    }
+
+    /// The same, with another test of whether its lane is worth trying.
+    pub fn submit_if(
+        self: &Arc<Self>,
+        step: Step,
+        health: impl FnOnce(&Link, u8) -> Result<(), Failure>,
+    ) -> Answering {
         let (answer, answered) = oneshot::channel();
         let index = self.link.lane(step.keys.first().map_or(0, |(key, _)| key.partition));
-        match self.link.lane_health(index) {
+        match health(&self.link, index) {
             Err(failure) => _ = answer.send(Err(failure)),
             Ok(()) => {
                 let stale_at = Instant::now() + self.link.timeout;

@@ -24,6 +24,7 @@ pub(crate) use keys::{Family, Key, partition_of};
 use link::Link;
 pub(crate) use link::{Failure, Settings};
 use parking_lot::Mutex;
+pub(crate) use presence::Membership;
 use presence::Presence;
 pub(crate) use records::Scan;
 use records::SharedRecords;
@@ -44,11 +45,13 @@ pub(crate) struct Redis {
 }
 
 impl Redis {
-    /// Joins the fleet. A store that has no secret yet takes `proposal`.
+    /// Joins the fleet or, if the store is down, carries on from the `last` membership.
+    /// A store that has no secret yet takes that one's, or else `proposal`.
     /// `pinned` replaces the servers' clocks, for tests.
     pub async fn open(
         settings: Settings,
         proposal: Secret,
+        last: Option<Membership>,
         pinned: Option<Clock>,
     ) -> Result<Self, StoreError> {
         let unavailable =
@@ -56,8 +59,18 @@ impl Redis {
         let (running, stopped) = oneshot::channel::<()>();
         let (opened, is_open) = oneshot::channel();
         let connect = async move {
-            let link = Link::open(&settings, pinned).await?;
-            Ok::<_, Failure>((Presence::join(&link, proposal).await?, link))
+            let proposal = last.as_ref().map_or(proposal, |last| Secret(last.secret));
+            let join = async {
+                let link = Link::open(&settings, pinned.clone()).await?;
+                Ok::<_, Failure>((Presence::join(&link, proposal).await?, link))
+            };
+            match (join.await, last) {
+                (Err(outage), Some(last)) if outage.is_outage() => {
+                    let link = Link::assume(&settings, pinned, &last.routes).await?;
+                    Ok((Presence::assume(&link, &last, outage), link))
+                }
+                (joined, _) => joined,
+            }
         };
         let work = move || match tokio::runtime::Builder::new_current_thread().enable_all().build()
         {
@@ -79,6 +92,15 @@ impl Redis {
 
     pub fn secret(&self) -> Secret {
         self.presence.secret
+    }
+
+    pub fn membership(&self) -> Membership {
+        self.presence.membership()
+    }
+
+    /// Whether it was down when it was opened.
+    pub fn is_assumed(&self) -> bool {
+        self.presence.is_assumed
     }
 
     /// What tells this instance from the others.
@@ -115,7 +137,7 @@ impl Redis {
     }
 
     pub fn health(&self) -> Result<(), Failure> {
-        self.link.health().and_then(|()| self.presence.health())
+        self.link.health()
     }
 
     /// Finishes the steps that are queued, and leaves the fleet.

@@ -19,7 +19,7 @@ pub fn settings(url: &str) -> Settings {
 }
 
 async fn instance(url: &str) -> Arc<Records> {
-    let redis = Redis::open(settings(url), Secret::random(), None).await.unwrap();
+    let redis = Redis::open(settings(url), Secret::random(), None, None).await.unwrap();
     Arc::new(Records::Redis(Arc::new(redis)))
 }
 

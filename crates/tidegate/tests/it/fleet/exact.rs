@@ -227,3 +227,25 @@ async fn a_flood_of_keys_fills_no_store_and_frees_no_spent_key() {
     assert!(redis.run::<Vec<String>>("KEYS *:o:*").len() <= 256);
     assert_eq!([passes(&engine, 9, ACME).await, passes(&engine, 9, tenant("known")).await], [0, 1]);
 }
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn the_instances_counts_of_keys_add_up_to_those_in_the_store() {
+    let redis = Server::start();
+    let rules = "limits: {
+        rate: {key: tenant, rate: 100/h},
+        slots: {key: tenant, concurrency: 9, max_keys: 20},
+        own: {key: tenant, rate: 100/h, sync: instance}}";
+    let fleet = Fleet::on(&redis.url(), rules);
+    let engines = fleet.instances::<2>().await;
+    for turn in 0..60 {
+        engines[turn % 2].check([("tenant", ["a", "b", "c"][turn % 3])]).await.unwrap();
+    }
+    let keys = |rule| {
+        let loads = engines.iter().flat_map(|engine| engine.loads());
+        loads.filter(|load| load.rule == rule).map(|load| load.keys).sum::<usize>()
+    };
+    assert_eq!(["rate", "slots", "own"].map(keys), [3, 3, 6]);
+    fleet.wait_ms(3_600_000);
+    assert_eq!(["rate", "slots"].map(keys), [0, 0]);
+}

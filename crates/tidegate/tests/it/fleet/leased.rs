@@ -125,3 +125,22 @@ async fn a_request_that_another_rule_refuses_spends_no_lease() {
     }
     assert_eq!(passed, 20);
 }
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_reload_neither_loses_a_lease_nor_spends_it_under_the_new_rate() {
+    let redis = Server::start();
+    let rules = |rate| format!("limits: {{hot: {{key: tenant, rate: {rate}, sync: leased}}}}");
+    let mut fleet = Fleet::on(&redis.url(), &rules("1000/day"));
+    let engine = fleet.instance().await;
+    assert_eq!(passes(&engine, 100, ACME).await, 100);
+    fleet.rules = rules("150/day");
+    engine.reload(fleet.policy()).unwrap();
+    let mut passed = passes(&engine, 200, ACME).await;
+    for _ in 0..3 {
+        fleet.wait_ms(1_100);
+        passed += passes(&engine, 200, ACME).await;
+    }
+    engine.close().await.unwrap();
+    assert_eq!(passed as u64 + remaining(&fleet.instance().await, ACME).await, 50);
+}

@@ -6,12 +6,15 @@ mod format;
 mod leased;
 mod migration;
 mod outages;
+mod overage;
 mod slots;
+mod starts;
 
 use std::time::Duration;
 
 use tempfile::TempDir;
 use tidegate::{Attributes, Engine, EngineError, ManualClock, Policy, admin::UsageRow};
+use tidegate_testbed::Server;
 
 use crate::{
     durable::{ACME, at, until},
@@ -97,4 +100,15 @@ async fn usage(engine: &Engine) -> Option<UsageRow> {
 async fn until_store_is(is_up: bool, engines: &[Engine]) {
     let is_so = async || engines.iter().all(|it| it.store_status().error.is_none() == is_up);
     until("the instances to notice the store's state", is_so).await;
+}
+
+/// Redis answers, but takes no writes.
+async fn break_store(redis: &Server, engines: &[Engine]) {
+    redis.run::<()>("CONFIG SET min-replicas-to-write 1");
+    until_store_is(false, engines).await;
+}
+
+async fn mend_store(redis: &Server, engines: &[Engine]) {
+    redis.run::<()>("CONFIG SET min-replicas-to-write 0");
+    until_store_is(true, engines).await;
 }

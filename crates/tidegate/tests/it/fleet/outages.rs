@@ -1,25 +1,12 @@
-use futures_util::{FutureExt, future::join_all};
-use tidegate::{Engine, Outcome, Reason::*, Request};
+use futures_util::FutureExt;
+use tidegate::{Outcome, Reason::*, Request};
 use tidegate_testbed::{Relay, Server};
 
-use super::{Fleet, passes, remaining, until_store_is, usage};
+use super::{Fleet, break_store, mend_store, passes, remaining, until_store_is, usage};
 use crate::durable::{ACME, tenant, until};
-
-const OVERAGE: &str = "quotas: {calls: {key: tenant, limit: 5, period: month, timezone: '+08:00', on_exceed: overage, refund_on: 5xx}}";
 
 fn plan(name: &str) -> [(&str, &str); 2] {
     [("tenant", "acme"), ("plan", name)]
-}
-
-/// Redis answers, but takes no writes.
-async fn break_store(redis: &Server, engines: &[Engine]) {
-    redis.run::<()>("CONFIG SET min-replicas-to-write 1");
-    until_store_is(false, engines).await;
-}
-
-async fn mend_store(redis: &Server, engines: &[Engine]) {
-    redis.run::<()>("CONFIG SET min-replicas-to-write 0");
-    until_store_is(true, engines).await;
 }
 
 #[tokio::test]
@@ -82,100 +69,6 @@ async fn an_outage_gives_a_spent_key_nothing_fresh() {
 
 #[tokio::test]
 #[ignore = "needs redis-server"]
-async fn a_charge_whose_answer_was_lost_is_not_sent_again() {
-    let redis = Server::start();
-    let relay = Relay::to(&redis);
-    let fleet = Fleet::on(&relay.url(), OVERAGE).impatient();
-    let engines = fleet.instances::<1>().await;
-    engines[0].check(ACME).await.unwrap();
-    relay.lose_answers(true);
-    // Refused, if it was the call that met the silence; journalled, if upkeep met it first.
-    let _charged_once_either_way = engines[0].check(ACME).await.is_ok();
-    assert_eq!(passes(&engines[0], 3, ACME).await, 3);
-    relay.lose_answers(false);
-    until("the journal to be booked", async || {
-        usage(&engines[0]).await.is_some_and(|it| it.used >= 5)
-    })
-    .await;
-    engines[0].close().await.unwrap();
-    assert_eq!(usage(&fleet.instance().await).await.unwrap().used, 5);
-}
-
-#[tokio::test]
-#[ignore = "needs redis-server"]
-async fn overage_in_an_outage_is_booked_at_its_true_cost_by_whoever_starts_next() {
-    let redis = Server::start();
-    let fleet = Fleet::on(&redis.url(), OVERAGE);
-    let engines = fleet.instances::<2>().await;
-    break_store(&redis, &engines).await;
-    for engine in &engines {
-        assert_eq!(
-            join_all((0..10).map(|_| engine.check(ACME))).await.iter().flatten().count(),
-            10
-        );
-    }
-    let [stays, stops] = engines;
-    stops.check(ACME).await.unwrap().permit.settle(&Outcome::new().status(500));
-    stops
-        .check(Request::from_iter(ACME).cost(7))
-        .await
-        .unwrap()
-        .permit
-        .settle(&Outcome::new().cost(3));
-    stops.close().await.unwrap();
-
-    mend_store(&redis, std::slice::from_ref(&stays)).await;
-    until("one journal to be booked", async || usage(&stays).await.is_some_and(|it| it.used == 10))
-        .await;
-    for engine in [fleet.instance().await, fleet.instance().await, stays] {
-        engine.close().await.unwrap();
-    }
-    let row = usage(&fleet.instance().await).await.unwrap();
-    assert_eq!((row.used, row.overage, &*row.period_start), (23, 18, "2027-02-01T00:00:00+08:00"));
-    assert_eq!(
-        std::fs::read_dir(fleet.folder.path()).unwrap().count(),
-        0,
-        "booked journals are removed"
-    );
-}
-
-#[tokio::test]
-#[ignore = "needs redis-server"]
-async fn a_debt_that_was_booked_in_part_is_not_booked_again() {
-    let redis = Server::start();
-    let fleet = Fleet::on(&redis.url(), OVERAGE);
-    let engines = fleet.instances::<1>().await;
-    break_store(&redis, &engines).await;
-    assert_eq!(passes(&engines[0], 8, ACME).await, 8);
-    let still_open = engines[0].check(ACME).await.unwrap();
-    mend_store(&redis, &engines).await;
-    until("what has ended to be booked", async || {
-        usage(&engines[0]).await.is_some_and(|it| it.used == 8)
-    })
-    .await;
-    std::mem::forget(still_open);
-    engines[0].close().await.unwrap();
-
-    fleet.instance().await.close().await.unwrap();
-    assert_eq!(usage(&fleet.instance().await).await.unwrap().used, 9);
-}
-
-#[tokio::test]
-#[ignore = "needs redis-server"]
-async fn overage_that_cannot_be_journalled_is_refused() {
-    let redis = Server::start();
-    let fleet = Fleet::on(&redis.url(), OVERAGE);
-    let engines = fleet.instances::<1>().await;
-    std::fs::remove_dir(fleet.folder.path()).unwrap();
-    std::fs::write(fleet.folder.path(), "not a folder").unwrap();
-    break_store(&redis, &engines).await;
-    assert_eq!(engines[0].check(ACME).await.unwrap_err().reason(), StoreUnavailable);
-    std::fs::remove_file(fleet.folder.path()).unwrap();
-    engines[0].check(ACME).await.unwrap();
-}
-
-#[tokio::test]
-#[ignore = "needs redis-server"]
 async fn counting_follows_an_address_away_from_a_demoted_primary() {
     let (old, new) = (Server::with("repl-diskless-sync-delay 0"), Server::start());
     new.run::<()>(&format!("REPLICAOF 127.0.0.1 {}", old.port()));
@@ -215,19 +108,6 @@ async fn a_full_redis_is_an_outage_and_an_emptied_one_gets_its_secret_back() {
 
 #[tokio::test]
 #[ignore = "needs redis-server"]
-async fn a_store_that_may_evict_or_is_not_there_is_refused_at_start() {
-    let mut redis =
-        Server::with("maxmemory 100mb\nmaxmemory-policy volatile-lru\nrename-command CONFIG \"\"");
-    let fleet = Fleet::on(&redis.url(), "limits: {}");
-    let error = fleet.try_instance().await.unwrap_err().to_string();
-    assert!(error.contains("volatile-lru") && error.contains("set it to noeviction"), "{error}");
-    redis.kill();
-    let error = fleet.try_instance().await.unwrap_err().to_string();
-    assert!(error.contains(&format!("Redis at 127.0.0.1:{}", redis.port())), "{error}");
-}
-
-#[tokio::test]
-#[ignore = "needs redis-server"]
 async fn slots_taken_in_an_outage_count_once_the_store_is_back() {
     let redis = Server::start();
     let fleet = Fleet::on(&redis.url(), "limits: {busy: {key: tenant, concurrency: 4}}");
@@ -241,4 +121,38 @@ async fn slots_taken_in_an_outage_count_once_the_store_is_back() {
     .await;
     drop(held);
     until("the slot to be free", async || remaining(&engines[1], tenant("b")).await == 4).await;
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn an_instance_whose_secret_the_store_has_lost_gives_no_second_allowance() {
+    let redis = Server::start();
+    let fleet = Fleet::on(&redis.url(), "quotas: {calls: {key: tenant, limit: 5, period: day}}");
+    let engines = fleet.instances::<1>().await;
+    let [key]: [String; 1] = redis.run("KEYS *:secret");
+    redis.run::<()>(&format!("SETRANGE {key} 4 another-instance-came-first"));
+    until_store_is(false, &engines).await;
+    assert!(engines[0].store_status().error.unwrap().to_string().contains("restart this instance"));
+    assert_eq!(engines[0].check(ACME).await.unwrap_err().reason(), StoreUnavailable);
+    assert_eq!(passes(&fleet.instance().await, 9, ACME).await, 5);
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_hold_that_ends_in_an_outage_is_settled_after_it() {
+    let redis = Server::start();
+    let rules = "quotas: {calls: {key: tenant, limit: 99, period: day, hold: {}}}";
+    let fleet = Fleet::on(&redis.url(), rules);
+    let engines = fleet.instances::<2>().await;
+    let hold = async || engines[0].check(Request::from_iter(ACME).cost(20)).await.unwrap().permit;
+    let (here, parked) = (hold().await, hold().await);
+    let parked = engines[0].park(parked, Default::default()).await.unwrap().unwrap();
+    break_store(&redis, &engines).await;
+    here.settle(&Outcome::new().cost(3));
+    let settle = async || engines[1].settle(parked, &Outcome::new().cost(4)).await;
+    assert_eq!(settle().await, Err(tidegate::PermitError::StoreUnavailable));
+    mend_store(&redis, &engines).await;
+    settle().await.unwrap();
+    until("both true costs", async || usage(&engines[1]).await.unwrap().used == 7).await;
+    assert_eq!(remaining(&engines[1], ACME).await, 92);
 }

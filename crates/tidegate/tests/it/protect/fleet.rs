@@ -11,7 +11,7 @@ use super::{Stack, answers, as_the_path_says, fine, partner, reply, served};
 use crate::rig::{ms, policy};
 
 async fn instance(redis: &Server, yaml: &str) -> Engine {
-    let store = format!("store: {{redis: '{}', timeout: 20s}}", redis.url());
+    let store = redis.store();
     Engine::open(policy(&format!("{store}\n{yaml}"))).await.expect("Redis is running")
 }
 

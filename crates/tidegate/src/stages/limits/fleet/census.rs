@@ -12,6 +12,8 @@ use std::{
 use parking_lot::Mutex;
 use tidegate_core::{Micros, SECOND};
 
+use crate::store::redis::limits::Finding;
+
 #[derive(Default)]
 pub(crate) struct Census {
     by_end: Mutex<BTreeMap<Micros, i64>>,
@@ -20,10 +22,23 @@ pub(crate) struct Census {
 }
 
 impl Census {
-    /// A key that was needed until `from`, or a new one if that is zero, is now needed until `to`.
-    pub fn moved(&self, from: Micros, to: Micros, period: Micros) {
+    /// If `finding` is of a charge, its key is now needed until `end`, by the store's clock.
+    pub fn note(
+        &self,
+        finding: &Finding<'_>,
+        end: Micros,
+        period: Micros,
+        store_now: Micros,
+        now: Micros,
+    ) {
+        if finding.receipt.is_none() || finding.is_spared {
+            return;
+        }
         let grain = (period / 256).max(SECOND);
-        let [from, to] = [from, to].map(|end| end.next_multiple_of(grain));
+        let [from, to] = [finding.rested_at, end].map(|end| match end.saturating_sub(store_now) {
+            0 => 0,
+            left => (now + left).next_multiple_of(grain),
+        });
         if from == to {
             return;
         }

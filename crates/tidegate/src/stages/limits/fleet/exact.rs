@@ -204,9 +204,7 @@ impl Attempt<'_, '_> {
         let Some(meter) = check.meter() else {
             let taken = finding.slots_taken().saturating_add(self.waiting_ahead(question.key));
             let free = if finding.turn <= store_now { u64::MAX } else { 0 };
-            if finding.receipt.is_some() && finding.rested_at == 0 {
-                counters.in_fleet.census.moved(0, now + LEASE, LEASE);
-            }
+            counters.in_fleet.census.note(finding, store_now + LEASE, LEASE, store_now, now);
             return Verdict {
                 turn: slots::verdict(check.limit(), check.cost, free).map(|()| 0),
                 reading: Reading {
@@ -234,14 +232,8 @@ impl Fleet {
         let meter = tracked.meter;
         let here = |instant: Micros| (instant + now).saturating_sub(store_now);
         let (reading, rests_at) = finding.reading(meter, store_now);
-        if finding.receipt.is_some() && !finding.is_spared {
-            let before = if finding.rested_at > store_now { here(finding.rested_at) } else { 0 };
-            tracked.counters.in_fleet.census.moved(
-                before,
-                here(rests_at),
-                meter.rate().period_micros(),
-            );
-        }
+        let period = meter.rate().period_micros();
+        tracked.counters.in_fleet.census.note(finding, rests_at, period, store_now, now);
         if tracked.falls_back && !finding.is_spared {
             self.mirror(tracked, reading.remaining, now);
         }

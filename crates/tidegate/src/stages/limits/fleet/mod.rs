@@ -17,7 +17,7 @@ mod tenants;
 use std::{
     sync::{
         Arc, OnceLock, Weak,
-        atomic::{AtomicU64, Ordering::Relaxed},
+        atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
     },
     time::Duration,
 };
@@ -62,7 +62,17 @@ pub(crate) struct Fleet {
 #[derive(Default)]
 pub(super) struct InFleet {
     fleet: OnceLock<Weak<Fleet>>,
+    /// Whether the policy in force has it counted there.
+    is_shared: AtomicBool,
     census: Census,
+}
+
+impl InFleet {
+    /// This instance's part of the keys that the limit has in the store, if it is counted there.
+    pub fn keys(&self) -> Option<usize> {
+        let fleet = self.fleet.get().filter(|_| self.is_shared.load(Relaxed))?.upgrade()?;
+        self.census.keys(fleet.clock.now()).try_into().ok()
+    }
 }
 
 impl Fleet {
@@ -85,8 +95,12 @@ impl Fleet {
 
     /// Tells the generation's limits where they are counted.
     pub fn adopt(self: &Arc<Self>, generation: &Generation) {
-        for (_, counters) in generation.counters() {
-            counters.in_fleet.fleet.get_or_init(|| Arc::downgrade(self));
+        for rule in generation.policy.rules.iter() {
+            if let (Some(limit), Some(counters)) = (rule.limit(), &generation.state(rule).counters)
+            {
+                counters.in_fleet.fleet.get_or_init(|| Arc::downgrade(self));
+                counters.in_fleet.is_shared.store(limit.sync != SyncMode::Instance, Relaxed);
+            }
         }
     }
 

@@ -1,4 +1,4 @@
-//! What one key has been admitted without the store, with all that it takes to book it.
+//! What one key has been admitted in one period without the store, with all that it takes to book it.
 
 use jiff::{
     Timestamp,
@@ -6,12 +6,13 @@ use jiff::{
 };
 use serde::{Deserialize, Serialize};
 use tidegate_core::{
+    Micros,
     calendar::{Anchor, Period},
-    quota::Plan,
+    quota::{Account, Plan, Receipt},
 };
 
 use crate::{
-    stages::quotas::{Ask, Book, Calendar, KEPT_FOR, stored::StoredPlan},
+    stages::quotas::{Ask, Book, Calendar, KEPT_FOR, Page, stored::StoredPlan},
     store::{
         StoreError, random,
         records::{Abort, Kind, Life, Name, Shelf, Stored, Transaction},
@@ -25,6 +26,8 @@ const MARKS: Shelf = Shelf::new(Kind::Debt, 1);
 pub struct Debt {
     id: [u64; 2],
     pub book: Name,
+    /// When the first of its requests was admitted.
+    since: Micros,
     terms: Terms,
     /// The true costs of the requests that have ended. It only grows.
     pub ended: u64,
@@ -95,14 +98,15 @@ impl Terms {
 }
 
 impl Debt {
-    /// The name of a book's debt in a journal.
-    pub fn name(book: Name) -> Name {
-        DEBTS.name(book.shelf.0, book.key, book.part)
+    /// The name in a journal of the debt that `ask` adds to at `now`.
+    pub fn name(Ask { book, calendar, .. }: &Ask, now: Micros) -> Name {
+        DEBTS.name(book.shelf.0, book.key, book.part ^ calendar.around(now).end)
     }
 
-    pub fn new(ask: &Ask) -> Self {
+    pub fn new(ask: &Ask, since: Micros) -> Self {
         let id = [random(), random()].map(u64::from_le_bytes);
-        Self { id, book: ask.book, terms: Terms::of(ask), ended: 0, open: 0, open_requests: 0 }
+        let (book, terms) = (ask.book, Terms::of(ask));
+        Self { id, book, since, terms, ended: 0, open: 0, open_requests: 0 }
     }
 
     pub fn begin(&mut self, ask: &Ask) {
@@ -140,10 +144,51 @@ impl Debt {
         let known = tx.get::<Book>(self.book)?;
         let (is_new, mut book) = (known.is_none(), known.unwrap_or_default());
         book.relabel(&self.terms.label);
-        let closed = book.catch_up(tx.now(), &self.terms.plan, &calendar);
-        book.account.charge(amount - booked, &self.terms.plan);
-        book.save(tx, self.book, closed.as_ref());
+        let (cost, plan, time) = (amount - booked, &self.terms.plan, self.since.min(tx.now()));
+        // A period with no end begins when its key is first seen, and takes in all that came before.
+        let page = if time >= book.account.current.span.start || calendar.period == Period::Never {
+            let closed = book.catch_up(time, plan, &calendar);
+            book.account.charge(cost, plan);
+            closed
+        } else {
+            let mut page = self.page_at(tx, &mut book, time, &calendar)?;
+            book.account.amend(Some(&mut page.usage), &Receipt::default(), 0, cost, plan);
+            Some(page)
+        };
+        book.save(tx, self.book, page.as_ref());
         tx.put(self.mark(), &Booked(amount), Life::until(tx.now() + KEPT_FOR));
         Ok(is_new)
+    }
+
+    /// The page of the closed period around `time`. If the store saw nothing of the key in that
+    /// period, it is a new one, put in its place among the others.
+    fn page_at(
+        &self,
+        tx: &mut Transaction<'_>,
+        book: &mut Book,
+        time: Micros,
+        calendar: &Calendar,
+    ) -> Result<Page, Abort> {
+        let (mut later, mut previous) = (None::<Page>, book.last_page);
+        let mut before = Account::default();
+        while let Some(start) = previous
+            && let Some(page) = tx.get::<Page>(Page::name(self.book, start))?
+        {
+            if time >= page.usage.span.end {
+                before.current = page.usage;
+                break;
+            } else if time >= start {
+                return Ok(page);
+            }
+            (previous, later) = (page.previous, Some(page));
+        }
+        before.catch_up(time, &self.terms.plan, |time| calendar.around(time));
+        let mut usage = before.current;
+        let next = later.as_ref().map_or(&book.account.current, |page| &page.usage);
+        usage.span.end = usage.span.end.min(next.span.start);
+        *later.as_mut().map_or(&mut book.last_page, |page| &mut page.previous) =
+            Some(usage.span.start);
+        book.save(tx, self.book, later.as_ref());
+        Ok(Page { usage, label: book.label.clone(), previous })
     }
 }

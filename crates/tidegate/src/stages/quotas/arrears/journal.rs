@@ -65,11 +65,6 @@ impl Journal {
         Ok(journals)
     }
 
-    #[cfg(not(feature = "redis"))]
-    pub async fn left_in(_: &Path) -> Result<Vec<Self>, StoreError> {
-        Ok(Vec::new())
-    }
-
     /// Debts do not expire, so the time is of no account.
     pub async fn commit<T>(
         &self,

@@ -1,10 +1,12 @@
 //! Quotas that go on admitting while the store is out of reach, and are booked when it is back.
 //!
 //! What is admitted goes in this instance's journal before the request does. A debt there is a running
-//! total, and the store remembers how much of each debt it has booked, so booking is safe to repeat.
+//! total for one key and period, and the store remembers how much of each debt it has booked, so booking
+//! is safe to repeat.
 
 mod debt;
 mod journal;
+mod shares;
 
 use std::sync::{
     Arc, OnceLock,
@@ -16,8 +18,9 @@ use debt::Debt;
 use futures_util::future::join_all;
 use journal::Journal;
 use parking_lot::Mutex;
-use tidegate_core::meter::Reading;
-use tidegate_policy::{OnStoreError, Store};
+use shares::Shares;
+use tidegate_core::{Micros, meter::Reading};
+use tidegate_policy::OnStoreError;
 use tokio::sync::OnceCell;
 
 use super::{
@@ -31,7 +34,7 @@ use crate::store::{
     records::{Life, Name, Transaction},
 };
 
-/// The most keys that are in debt, and the most whose room is remembered.
+/// The most keys that are in debt, and the most whose share is remembered.
 const MOST_KEYS: usize = 100_000;
 const BOOKED_TOGETHER: usize = 64;
 
@@ -45,12 +48,14 @@ pub struct Arrears {
     was_prepared: AtomicBool,
     /// Those that instances left in the folder. Whoever holds the lock does the booking.
     inherited: tokio::sync::Mutex<Vec<Journal>>,
-    /// What keys with an overage ceiling had left when the store last answered.
-    rooms: Mutex<AHashMap<Name, u64>>,
+    /// The debts in those, so that a restart brings no fresh share.
+    inherited_debts: Mutex<AHashMap<Name, u64>>,
+    shares: Shares,
 }
 
 /// A charge that is in the journal, for a request that has not ended.
 pub struct Unbooked {
+    debt: Name,
     ask: Ask,
     true_cost: u64,
 }
@@ -63,62 +68,63 @@ impl Unbooked {
 }
 
 impl Arrears {
-    pub fn note_room(&self, ask: &Ask, room: u64) {
+    /// Takes in what the store has said of a key.
+    pub fn note(&self, ask: &Ask, finding: &Finding) {
         if ask.on_store_error != OnStoreError::Reject && !self.is_wanted.load(Relaxed) {
             self.is_wanted.store(true, Relaxed);
         }
-        if ask.on_store_error == OnStoreError::Local && ask.plan.max_overage != u64::MAX {
-            let mut rooms = self.rooms.lock();
-            if rooms.len() >= MOST_KEYS && !rooms.contains_key(&ask.book) {
-                rooms.clear();
-            }
-            rooms.insert(ask.book, room);
-        }
+        self.shares.note(ask, finding);
     }
 
     async fn journal(&self) -> Result<&Journal, StoreError> {
         self.own.get_or_try_init(|| Journal::create(self.folder.get().map(AsRef::as_ref))).await
     }
+}
 
-    /// What a quota says without its store, to a key that has run up `debt`.
-    fn judge(&self, ask: &Ask, instances: u64, debt: u64) -> Finding {
-        let whole = ask.plan.limit.saturating_add(ask.plan.max_overage);
-        let share = match ask.on_store_error {
-            OnStoreError::Allow => u64::MAX,
-            OnStoreError::Local => self.rooms.lock().get(&ask.book).unwrap_or(&whole) / instances,
-            OnStoreError::Reject => return unreachable(),
-        };
-        match share.checked_sub(debt.saturating_add(ask.cost)) {
-            Some(left) => Finding {
-                reading: Reading { remaining: left.min(ask.plan.limit), ..Reading::default() },
-                ..Finding::default()
-            },
-            None => unreachable(),
-        }
-    }
-
-    /// For a request that cannot be put in the journal.
-    fn judge_unrecorded(&self, asks: &[Ask]) -> Findings {
-        let judge = |ask: &Ask| match ask.on_store_error {
-            OnStoreError::Allow => self.judge(ask, 1, 0),
-            _ => unreachable(),
-        };
-        asks.iter().map(judge).collect()
+/// What a quota says without its store, to a key that has run up `debt` of its `share`.
+fn judge(ask: &Ask, share: Option<u64>, debt: u64) -> Finding {
+    match share.and_then(|share| share.checked_sub(debt.saturating_add(ask.cost))) {
+        Some(left) => Finding {
+            reading: Reading { remaining: left.min(ask.plan.limit), ..Reading::default() },
+            ..Finding::default()
+        },
+        None => Finding { trouble: Some(Trouble::Unreachable), ..Finding::default() },
     }
 }
 
-fn unreachable() -> Finding {
-    Finding { trouble: Some(Trouble::Unreachable), ..Finding::default() }
+/// For a request that cannot be put in the journal.
+fn judge_unrecorded(asks: &[Ask]) -> Findings {
+    let share = |ask: &Ask| (ask.on_store_error == OnStoreError::Allow).then_some(u64::MAX);
+    asks.iter().map(|ask| judge(ask, share(ask), 0)).collect()
 }
 
 impl Quotas {
     /// Takes up the journals that stopped instances have left in the data folder.
-    pub(super) async fn inherit_arrears(&self, store: &Store) -> Result<(), StoreError> {
-        if self.durable.records.is_shared() {
-            let folder = self.arrears.folder.get_or_init(|| store.path.clone());
-            *self.arrears.inherited.lock().await = Journal::left_in(folder).await?;
+    #[cfg(feature = "redis")]
+    pub async fn inherit_arrears(&self, folder: &std::path::Path) -> Result<(), StoreError> {
+        let journals = Journal::left_in(self.arrears.folder.get_or_init(|| folder.into())).await?;
+        for journal in &journals {
+            let mut scan = journal.scan().await?;
+            while let Some(page) = scan.next_page::<Debt>().await? {
+                let mut totals = self.arrears.inherited_debts.lock();
+                for (name, debt) in page {
+                    let total = totals.entry(name).or_default();
+                    *total = total.saturating_add(debt.total());
+                }
+            }
         }
+        *self.arrears.inherited.lock().await = journals;
         Ok(())
+    }
+
+    /// The time by which the store would have chosen the ask's period.
+    #[cfg_attr(not(feature = "redis"), expect(unused_variables))]
+    fn store_time(&self, ask: &Ask) -> Micros {
+        #[cfg(feature = "redis")]
+        if let crate::store::records::Records::Redis(redis) = &*self.durable.records {
+            return redis.records.now(ask.book.tag);
+        }
+        self.durable.clock.now()
     }
 
     /// Makes the journal ahead of need, so that no request waits for that in an outage.
@@ -143,11 +149,11 @@ impl Quotas {
         // A charge whose answer was lost may stand, so it can neither be booked again nor go unbooked.
         let is_in_doubt = takes && matches!(error, StoreError::Unanswered(_));
         if is_in_doubt || asks.iter().all(|ask| ask.on_store_error == OnStoreError::Reject) {
-            return (self.arrears.judge_unrecorded(asks), Vec::new());
+            return (judge_unrecorded(asks), Vec::new());
         }
         self.enter_debts(asks, takes).await.unwrap_or_else(|error| {
             self.note_failure(&error, self.durable.clock.now());
-            (self.arrears.judge_unrecorded(asks), Vec::new())
+            (judge_unrecorded(asks), Vec::new())
         })
     }
 
@@ -159,23 +165,27 @@ impl Quotas {
         let (arrears, instances) = (&self.arrears, self.durable.records.instances());
         let journal = arrears.journal().await?;
         let is_full = journal.debts.load(Relaxed) >= MOST_KEYS;
+        let times = asks.iter().map(|ask| (ask, self.store_time(ask)));
+        let placed: Vec<_> = times.map(|(ask, now)| (ask, now, Debt::name(ask, now))).collect();
         let work = |tx: &mut Transaction<'_>| {
-            let debts = asks.iter().map(|ask| tx.get::<Debt>(Debt::name(ask.book)));
+            let debts = placed.iter().map(|(.., name)| tx.get::<Debt>(*name));
             let debts = debts.collect::<Result<Vec<_>, _>>()?;
-            let judge = |(ask, debt): (&Ask, &Option<Debt>)| match debt {
-                None if is_full => unreachable(),
-                debt => arrears.judge(ask, instances, debt.as_ref().map_or(0, Debt::total)),
-            };
-            let findings: Findings = asks.iter().zip(&debts).map(judge).collect();
+            let mut findings = Findings::new();
+            for (&(ask, now, name), debt) in placed.iter().zip(&debts) {
+                let share = arrears.shares.of(ask, instances, now);
+                let before = arrears.inherited_debts.lock().get(&name).copied().unwrap_or(0);
+                let total = before.saturating_add(debt.as_ref().map_or(0, Debt::total));
+                findings.push(judge(ask, share.filter(|_| debt.is_some() || !is_full), total));
+            }
             let is_refused = asks.iter().zip(&findings).any(|(ask, it)| it.refuses(ask));
             let (mut unbooked, mut new_debts) = (Vec::new(), 0);
-            for ((ask, debt), finding) in asks.iter().zip(debts).zip(&findings) {
+            for ((&(ask, now, name), debt), finding) in placed.iter().zip(debts).zip(&findings) {
                 if takes && !is_refused && finding.trouble.is_none() {
                     new_debts += usize::from(debt.is_none());
-                    let mut debt = debt.unwrap_or_else(|| Debt::new(ask));
+                    let mut debt = debt.unwrap_or_else(|| Debt::new(ask, now));
                     debt.begin(ask);
-                    tx.put(Debt::name(ask.book), &debt, Life::FOREVER);
-                    unbooked.push(Unbooked { ask: ask.clone(), true_cost: ask.cost });
+                    tx.put(name, &debt, Life::FOREVER);
+                    unbooked.push(Unbooked { debt: name, ask: ask.clone(), true_cost: ask.cost });
                 }
             }
             Ok((findings, unbooked, new_debts))
@@ -186,14 +196,14 @@ impl Quotas {
     }
 
     /// Tells the journal what a request came to.
-    pub(super) fn end_unbooked(self: &Arc<Self>, Unbooked { ask, true_cost }: Unbooked) {
-        let quotas = Arc::clone(self);
+    pub(super) fn end_unbooked(self: &Arc<Self>, charge: Unbooked) {
+        let (quotas, Unbooked { debt: name, ask, true_cost }) = (Arc::clone(self), charge);
         self.durable.start(async move {
             let journal = quotas.arrears.own.get().expect("the charge is in it");
             let end = |tx: &mut Transaction<'_>| {
-                if let Some(mut debt) = tx.get::<Debt>(Debt::name(ask.book))? {
+                if let Some(mut debt) = tx.get::<Debt>(name)? {
                     debt.end(ask.cost, true_cost);
-                    tx.put(Debt::name(ask.book), &debt, Life::FOREVER);
+                    tx.put(name, &debt, Life::FOREVER);
                 }
                 Ok(())
             };
@@ -208,6 +218,7 @@ impl Quotas {
             self.book_journal(journal, true).await?;
             inherited.pop().expect("it was just read").discard().await;
         }
+        *self.arrears.inherited_debts.lock() = AHashMap::new();
         match self.arrears.own.get().filter(|own| own.debts.load(Relaxed) > 0) {
             Some(own) => self.book_journal(own, false).await,
             None => Ok(()),
@@ -230,7 +241,7 @@ impl Quotas {
         let mut scan = journal.scan().await?;
         while let Some(page) = scan.next_page::<Debt>().await? {
             for some in page.chunks(BOOKED_TOGETHER) {
-                let booked = some.iter().map(|(_, debt)| self.book(journal, debt, is_inherited));
+                let booked = some.iter().map(|entry| self.book(journal, entry, is_inherited));
                 join_all(booked).await.into_iter().collect::<Result<(), _>>()?;
             }
         }
@@ -241,7 +252,7 @@ impl Quotas {
     async fn book(
         &self,
         journal: &Journal,
-        debt: &Debt,
+        (name, debt): &(Name, Debt),
         is_inherited: bool,
     ) -> Result<(), StoreError> {
         let (records, now) = (&self.durable.records, self.durable.clock.now());
@@ -251,9 +262,9 @@ impl Quotas {
             self.durable.census.add(debt.book.shelf);
         }
         let strike_off = |tx: &mut Transaction<'_>| {
-            let latest = tx.get::<Debt>(Debt::name(debt.book))?;
+            let latest = tx.get::<Debt>(*name)?;
             let is_paid = latest.is_some_and(|it| is_inherited || it.is_closed_at(amount));
-            is_paid.then(|| tx.delete(Debt::name(debt.book)));
+            is_paid.then(|| tx.delete(*name));
             Ok(is_paid)
         };
         if journal.commit(strike_off).await? {

@@ -153,7 +153,7 @@ impl Bench {
 fn agrees_on(server: &Server, cases: u32) {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
     let clock = ManualClock::default();
-    let open = Redis::open(settings(&server.url()), Secret::random(), Some((&clock).into()));
+    let open = Redis::open(settings(&server.url()), Secret::random(), None, Some((&clock).into()));
     let bench = Bench { redis: runtime.block_on(open).unwrap(), clock };
     for algorithm in Algorithm::ALL {
         let rng_seed = RngSeed::Fixed(4);

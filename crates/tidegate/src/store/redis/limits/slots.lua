@@ -60,7 +60,7 @@ shapes[4] = function()
       s.waiters[t.holder], s.waiters[t.waiter] = nil, nil
     end,
 
-    rests = function(s) return (s.used > 0 or next(s.waiters)) and s.ends or 0 end,
+    rests = function(s) return s.ends end,
     words = function(s, t) return pack('<d', taken(s, t)) end,
 
     save = function(key, s)
@@ -72,7 +72,7 @@ shapes[4] = function()
         call('ZADD', key, '-1', summary)
         if s.summary then call('ZREM', key, s.summary) end
       end
-      call('PEXPIRE', key, lifetime((s.used > 0 or next(s.waiters)) and s.ends or 0))
+      call('PEXPIRE', key, lifetime(s.ends))
     end,
   }
 end

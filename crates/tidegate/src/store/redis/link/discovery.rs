@@ -27,13 +27,14 @@ pub(super) struct Discovery {
 }
 
 impl Discovery {
-    pub async fn new(target: &Target) -> Result<Self, Failure> {
+    pub fn new(target: &Target, is_cluster: bool) -> Result<Self, Failure> {
         let (deployment, dialer) = match &target.sentinel {
             Some((name, dialer)) => (Deployment::Sentinel(name.clone()), dialer),
-            None if is_cluster(target).await? => (Deployment::Cluster, &target.dialer),
+            None if is_cluster => (Deployment::Cluster, &target.dialer),
             None if target.seeds.len() == 1 => (Deployment::Standalone, &target.dialer),
             None => {
-                return Err("several addresses in `store.redis` need a Cluster or Sentinels".into());
+                let cause = "several addresses in `store.redis` need a Cluster or Sentinels";
+                return Err(Failure::from(cause).by_mistake());
             }
         };
         let informants = target.seeds.iter().cloned().collect();
@@ -49,18 +50,18 @@ impl Discovery {
         let mut untried = self.informants.len();
         loop {
             let informant = self.informants[0].clone();
-            let cause = match self.ask(&informant).await {
+            let failure = match self.ask(&informant).await {
                 Ok(Ok(routes)) => {
                     self.learn(&routes);
                     return Ok(routes);
                 }
-                Ok(Err(gap)) => gap,
-                Err(error) => error.to_string(),
+                Ok(Err(gap)) => Failure::at(&informant, gap),
+                Err(error) => Failure::of(&informant, &error),
             };
             self.ask_another();
             untried -= 1;
             if untried == 0 {
-                return Err(Failure::at(&informant, cause));
+                return Err(failure);
             }
         }
     }
@@ -71,7 +72,7 @@ impl Discovery {
         self.connection = None;
     }
 
-    fn learn(&mut self, routes: &[Address]) {
+    pub fn learn(&mut self, routes: &[Address]) {
         for address in routes {
             if self.is_cluster() && !self.informants.contains(address) {
                 self.informants.push_back(address.clone());
@@ -112,13 +113,13 @@ impl Discovery {
     }
 }
 
-async fn is_cluster(target: &Target) -> Result<bool, Failure> {
+pub(super) async fn is_cluster(target: &Target) -> Result<bool, Failure> {
     let mut outcome = Ok(false);
-    for seed in &target.seeds {
+    for seed in target.seeds.iter().filter(|_| target.sentinel.is_none()) {
         let findings = async { vetting::inspect(&mut target.dialer.dial(seed).await?).await };
         match findings.await {
             Ok(findings) => return Ok(findings.is_cluster),
-            Err(error) => outcome = Err(Failure::at(seed, error)),
+            Err(error) => outcome = Err(Failure::of(seed, &error)),
         }
     }
     outcome

@@ -12,15 +12,16 @@ mod target;
 mod vetting;
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     sync::{Arc, Weak},
     time::Duration,
 };
 
+use arc_swap::ArcSwapOption;
 pub(super) use call::{Call, Reply, Script};
 use discovery::Discovery;
 pub(crate) use failure::Failure;
-use futures_util::future::{join_all, try_join_all};
+use futures_util::future::join_all;
 pub(super) use node::Node;
 use parking_lot::{Mutex, RwLock};
 use redis::{Cmd, FromRedisValue, Pipeline};
@@ -30,7 +31,7 @@ use target::{Dialer, Target};
 use tidegate_core::Micros;
 use tokio::{runtime::Handle, time::sleep};
 
-use super::keys::Keys;
+use super::keys::{Keys, PARTITIONS};
 use crate::Clock;
 
 /// How often a node is probed or dialled, and the layout is looked up.
@@ -51,31 +52,62 @@ pub(crate) struct Link {
     routes: RwLock<Vec<Arc<Node>>>,
     /// Those in `routes`, and any that a call was redirected to since the last look at the layout.
     nodes: Mutex<BTreeMap<Address, Arc<Node>>>,
+    /// Why the store counts as down although it may answer. Only the heartbeat gets past it.
+    pub bar: ArcSwapOption<Failure>,
 }
 
 impl Link {
     /// Call it on the runtime that is to do the link's work.
     pub async fn open(settings: &Settings, pinned: Option<Clock>) -> Result<Arc<Self>, Failure> {
         let target = Target::read(settings)?;
-        let mut discovery = Discovery::new(&target).await?;
+        let mut discovery = Discovery::new(&target, discovery::is_cluster(&target).await?)?;
         let routes = discovery.routes().await?;
-        let link = Arc::new(Self {
+        let link = Self::new(settings, pinned, target.dialer, &discovery);
+        link.vet(&routes).await.into_iter().next().map_or(Ok(()), Err)?;
+        Ok(link.start(&routes, discovery).await)
+    }
+
+    /// The same for a store that may not answer, starting from the `routes` that it last had.
+    pub async fn assume(
+        settings: &Settings,
+        pinned: Option<Clock>,
+        routes: &[Address],
+    ) -> Result<Arc<Self>, Failure> {
+        let target = Target::read(settings)?;
+        let mut discovery = Discovery::new(&target, routes.len() == PARTITIONS)?;
+        discovery.learn(routes);
+        Ok(Self::new(settings, pinned, target.dialer, &discovery).start(routes, discovery).await)
+    }
+
+    fn new(
+        settings: &Settings,
+        pinned: Option<Clock>,
+        dialer: Dialer,
+        discovery: &Discovery,
+    ) -> Self {
+        Self {
             keys: Keys::new(&settings.prefix),
             timeout: settings.timeout,
             runtime: Handle::current(),
             pinned,
-            dialer: target.dialer,
+            dialer,
             is_cluster: discovery.is_cluster(),
             routes: RwLock::default(),
             nodes: Mutex::default(),
-        });
-        let mut primaries = routes.clone();
-        primaries.sort();
-        primaries.dedup();
-        try_join_all(primaries.iter().map(|address| link.vet(address))).await?;
-        link.adopt(&routes).await;
+            bar: ArcSwapOption::empty(),
+        }
+    }
+
+    async fn start(self, routes: &[Address], discovery: Discovery) -> Arc<Self> {
+        let link = Arc::new(self);
+        link.adopt(routes).await;
         tokio::spawn(follow(Arc::downgrade(&link), discovery));
-        Ok(link)
+        link
+    }
+
+    /// The address for each lane.
+    pub fn addresses(&self) -> Vec<Address> {
+        self.routes.read().iter().map(|node| node.address.clone()).collect()
     }
 
     pub fn lanes(&self) -> usize {
@@ -93,11 +125,15 @@ impl Link {
     }
 
     pub fn lane_health(&self, lane: u8) -> Result<(), Failure> {
-        self.routes.read()[usize::from(lane)].health()
+        self.routes.read()[usize::from(lane)].health().and_then(|()| self.unbarred())
     }
 
     pub fn health(&self) -> Result<(), Failure> {
-        self.routes.read().iter().try_for_each(|node| node.health())
+        self.routes.read().iter().try_for_each(|node| node.health()).and_then(|()| self.unbarred())
+    }
+
+    fn unbarred(&self) -> Result<(), Failure> {
+        self.bar.load().as_deref().cloned().map_or(Ok(()), Err)
     }
 
     pub fn route(&self, lane: u8) -> Arc<Node> {
@@ -148,10 +184,19 @@ impl Link {
         commands.query_async(&mut line.connection).await.map_err(|error| node.explain(&error))
     }
 
-    async fn vet(&self, address: &Address) -> Result<(), Failure> {
+    /// What is wrong with the primaries at `addresses`. Mistakes come before outages.
+    pub async fn vet(&self, addresses: &[Address]) -> Vec<Failure> {
+        let primaries = BTreeSet::from_iter(addresses);
+        let verdicts = join_all(primaries.into_iter().map(|it| self.vet_one(it))).await;
+        let mut failures: Vec<_> = verdicts.into_iter().filter_map(Result::err).collect();
+        failures.sort_by_key(Failure::is_outage);
+        failures
+    }
+
+    async fn vet_one(&self, address: &Address) -> Result<(), Failure> {
         let findings = async { vetting::inspect(&mut self.dialer.dial(address).await?).await };
-        if let Some(cause) = findings.await.map_err(|error| Failure::at(address, error))?.unfit {
-            return Err(Failure::at(address, cause));
+        if let Some(cause) = findings.await.map_err(|error| Failure::of(address, &error))?.unfit {
+            return Err(Failure::at(address, cause).by_mistake());
         }
         self.node(address).settle(self.dialer.patience, true).await
     }

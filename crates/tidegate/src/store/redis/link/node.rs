@@ -20,6 +20,7 @@ use super::{
     target::{Address, Dialer},
     vetting,
 };
+use crate::Clock;
 
 /// A script with this first line is refused by a server that cannot take writes, for whatever reason.
 const PROBE: &str = "#!lua\nreturn redis.call('TIME')";
@@ -37,7 +38,7 @@ pub(crate) struct Node {
     state: watch::Sender<State>,
     timeout: Duration,
     origin: Instant,
-    /// The server's time at `origin`, or a little before.
+    /// The server's time at `origin`, or a little before. Until it has answered, it is this machine's.
     offset: AtomicU64,
 }
 
@@ -51,8 +52,8 @@ impl Node {
     /// The node is kept connected for as long as anything holds it.
     pub(super) fn start(address: Address, dialer: Dialer, timeout: Duration) -> Arc<Self> {
         let state = watch::Sender::new(State::Dialling);
-        let node =
-            Arc::new(Self { address, state, timeout, origin: Instant::now(), offset: 0.into() });
+        let (origin, offset) = (Instant::now(), Clock::default().now().into());
+        let node = Arc::new(Self { address, state, timeout, origin, offset });
         tokio::spawn(keep(Arc::downgrade(&node), dialer));
         node
     }
@@ -114,7 +115,7 @@ impl Node {
     pub(super) fn explain(&self, error: &RedisError) -> Failure {
         match error.is_timeout() {
             true => self.blame(format!("no answer within {}", format_duration(self.timeout))),
-            false => self.blame(error),
+            false => Failure::of(&self.address, error),
         }
     }
 

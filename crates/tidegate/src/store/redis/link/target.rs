@@ -7,6 +7,7 @@ use redis::{
     IntoConnectionInfo, RedisResult, TlsCertificates, aio::MultiplexedConnection,
     io::tcp::TcpSettings,
 };
+use serde::{Deserialize, Serialize};
 
 use super::Failure;
 
@@ -36,7 +37,19 @@ impl From<&tidegate_policy::Redis> for Settings {
     }
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+impl Settings {
+    /// What tells this store from others. It holds no credentials.
+    pub fn identity(&self) -> String {
+        let place = |url: &tidegate_policy::Secret| {
+            let (scheme, rest) = url.expose().split_once("://").unwrap_or_default();
+            let rest = rest.split_once('?').map_or(rest, |(rest, _)| rest);
+            format!(" {scheme}://{}", rest.rsplit_once('@').map_or(rest, |(_, rest)| rest))
+        };
+        self.urls.iter().map(place).fold(self.prefix.to_string(), |all, one| all + &one)
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub(crate) struct Address {
     pub host: String,
     pub port: u16,
@@ -196,6 +209,14 @@ mod tests {
             (&*name, own.username(), own.password(), own.db()),
             ("main", None, Some("5%0"), 0)
         );
+    }
+
+    #[test]
+    fn the_identity_of_a_store_leaves_its_credentials_out() {
+        let url = "rediss+sentinel://app:p@ss@a:1/main/2?sentinel_password=x@y";
+        let urls = vec![tidegate_policy::Secret::new(url)];
+        let settings = Settings { urls, prefix: "shop".into(), ..Settings::default() };
+        assert_eq!(settings.identity(), "shop rediss+sentinel://a:1/main/2");
     }
 
     #[test]

@@ -22,6 +22,7 @@ use parking_lot::Mutex;
 pub(crate) use scan::Scan;
 use smallvec::SmallVec;
 use steps::{Content, Contents, Found};
+use tidegate_core::Micros;
 
 use super::{
     Failure,
@@ -70,6 +71,11 @@ impl SharedRecords {
 
     pub fn lane(&self, tag: u64) -> u8 {
         self.link.lane(partition_of(tag))
+    }
+
+    /// The time by the clock of the tag's server, also while that is down.
+    pub fn now(&self, tag: u64) -> Micros {
+        self.link.now(self.lane(tag))
     }
 
     pub async fn transact<T>(

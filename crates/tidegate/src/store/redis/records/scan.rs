@@ -97,7 +97,7 @@ impl SharedRecords {
         let mut due = Vec::new();
         for names in listed.chunks(most.max(1)) {
             for (name, content) in names.iter().zip(self.fetch(names).await?) {
-                let now = self.link.now(self.lane(name.tag));
+                let now = self.now(name.tag);
                 match content.filter(|record| record.is_live(now) && record.life.due <= now) {
                     Some(_) if due.len() == most => return Ok(due),
                     Some(record) => {
