@@ -44,7 +44,7 @@ pub use fields::{bearer, cookie, header};
 pub use form::urlencoded;
 pub use outcome::{SIGNALS, outcome_of, parse_signals};
 pub use prefetch::Prefetched;
-pub use rate_headers::add_rate_headers;
+pub use rate_headers::{add_rate_headers, list_rate_headers};
 pub use refusal::{fallback_response, fixed_response, json_refusal, refuse, whole_millis};
 #[cfg(feature = "rooms")]
 pub use room::{is_room_call, room_call};

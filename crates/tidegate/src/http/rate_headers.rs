@@ -27,6 +27,20 @@ pub fn add_rate_headers(headers: &mut HeaderMap, standing: &Standing) {
     spans.add_to(headers, &written.finish());
 }
 
+/// Gives `each` the name and value of the headers that [`add_rate_headers`] adds to an empty map.
+#[doc(hidden)]
+pub fn list_rate_headers(standing: &Standing, mut each: impl FnMut(&HeaderName, &[u8])) {
+    let mut written = Written::new();
+    let RateHeaders { limit, remaining, reset, policy, state, .. } =
+        RateHeaders::write(&mut written, standing);
+    let mut give = |name, span| each(name, &written.0[span]);
+    give(&REMAINING, remaining);
+    give(&LIMIT, limit);
+    reset.into_iter().for_each(|reset| give(&RESET, reset));
+    give(&POLICY, policy);
+    give(&STATE, state);
+}
+
 pub(super) struct RateHeaders {
     left: u64,
     limit: Span,

@@ -6,7 +6,7 @@ use percent_encoding::{CONTROLS, utf8_percent_encode};
 use prost::Message;
 
 use super::{
-    proto::{HealthRequest, HealthResponse, append_response_headers},
+    proto::{HealthRequest, HealthResponse, ResponseHeaders},
     should_rate_limit,
 };
 use crate::{
@@ -61,16 +61,16 @@ pub(crate) async fn grpc(
         Ok(match method {
             Method::ShouldRateLimit => {
                 let call = message(request).await?;
-                let mut headers = std::mem::take(request.headers_mut());
-                headers.clear();
+                let mut headers = ResponseHeaders::default();
                 let response = should_rate_limit(&shared.engine, &call, &mut headers).await?;
-                respond(&response, headers)
+                respond(&response, &headers.0, request)
             }
             // envoyproxy/ratelimit answers to `ratelimit`, so probes that were set up for it go on working.
             Method::Health => match &*message::<HealthRequest>(request).await?.service {
                 "" | "ratelimit" | SERVICE => respond(
                     &HealthResponse { status: if shared.is_draining() { 2 } else { 1 } },
-                    HeaderMap::new(),
+                    &[],
+                    request,
                 ),
                 _ => fail(Failure::NotFound, "there is no such service"),
             },
@@ -105,20 +105,23 @@ async fn message<M: Message + Default>(request: &mut Request<RequestBody>) -> Re
     }
 }
 
-/// `headers` go into the message, for Envoy's client. Their map then becomes the response's own.
+/// `more` holds further fields of the message. The request's header map becomes the response's.
 #[inline]
-fn respond(message: &impl Message, mut headers: HeaderMap) -> Response<Answer> {
-    let mut data = Vec::with_capacity(64 + 64 * headers.len());
+fn respond(
+    message: &impl Message,
+    more: &[u8],
+    request: &mut Request<RequestBody>,
+) -> Response<Answer> {
+    let mut data = Vec::with_capacity(64 + more.len());
     data.extend([0; PREFIX_BYTES]);
     message.encode_raw(&mut data);
-    if !headers.is_empty() {
-        append_response_headers(&mut data, &headers);
-    }
+    data.extend_from_slice(more);
     let length = (data.len() - PREFIX_BYTES) as u32;
     data[1..PREFIX_BYTES].copy_from_slice(&length.to_be_bytes());
     let mut trailers = Box::new(HeaderMap::with_capacity(1));
     trailers.insert(&STATUS, const { HeaderValue::from_static("0") });
     let mut response = Response::new(Answer { data: data.into(), trailers: Some(trailers) });
+    let mut headers = std::mem::take(request.headers_mut());
     headers.clear();
     headers.insert(CONTENT_TYPE, GRPC);
     *response.headers_mut() = headers;

@@ -11,11 +11,13 @@ pub(super) use grpc::{Method, denied, grpc};
 use http::{HeaderMap, Request, Response, StatusCode};
 use tidegate::{
     Descriptor, Engine, Hits, Ruling, Standing,
-    http::{DEGRADED, add_rate_headers, json_refusal, whole_millis},
+    http::{DEGRADED, json_refusal, list_rate_headers, whole_millis},
 };
 use tidegate_policy::ratelimit::Unit;
 
-use self::proto::{Code, Limit, Pair, RateLimitRequest, RateLimitResponse, Seconds, Status};
+use self::proto::{
+    Code, Limit, Pair, RateLimitRequest, RateLimitResponse, ResponseHeaders, Seconds, Status,
+};
 use super::{
     api::{Invalid, parse, read},
     problem,
@@ -34,7 +36,7 @@ pub(super) async fn json(
     mut request: Request<RequestBody>,
 ) -> Result<Response<Bytes>, Invalid> {
     let call = parse(&read(request.body_mut()).await?)?;
-    let response = should_rate_limit(engine, &call, &mut HeaderMap::new()).await?;
+    let response = should_rate_limit(engine, &call, &mut ResponseHeaders::default()).await?;
     let status = if response.overall_code == Code::Ok as i32 {
         StatusCode::OK
     } else {
@@ -47,7 +49,7 @@ pub(super) async fn json(
 async fn should_rate_limit(
     engine: &Engine,
     call: &RateLimitRequest,
-    headers: &mut HeaderMap,
+    headers: &mut ResponseHeaders,
 ) -> Result<RateLimitResponse, Invalid> {
     if call.domain.is_empty() {
         return Err(Invalid::because("the domain is empty"));
@@ -142,13 +144,14 @@ fn code(is_over: bool) -> i32 {
 }
 
 /// What the gateway would have told the client, for Envoy to tell it.
-fn add_headers(response: &mut RateLimitResponse, headers: &mut HeaderMap, ruling: &Ruling) {
+fn add_headers(response: &mut RateLimitResponse, headers: &mut ResponseHeaders, ruling: &Ruling) {
     if let Some(refusal) = &ruling.refusal {
-        let (head, body) = json_refusal(refusal, "", std::mem::take(headers)).into_parts();
-        (*headers, response.raw_body) = (head.headers, body);
+        let (head, body) = json_refusal(refusal, "", HeaderMap::new()).into_parts();
+        head.headers.iter().for_each(|(name, value)| headers.add(name, value.as_bytes()));
+        response.raw_body = body;
     } else if let Some(standing) =
         ruling.statuses.iter().filter_map(|status| status.standing).min_by_key(Standing::remaining)
     {
-        add_rate_headers(headers, &standing);
+        list_rate_headers(&standing, |name, value| headers.add(name, value));
     }
 }

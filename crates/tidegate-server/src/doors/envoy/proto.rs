@@ -1,7 +1,7 @@
 //! The messages of `envoy.service.ratelimit.v3`, in protobuf and in its JSON form.
 
-use http::HeaderMap;
-use prost::{Enumeration, Message};
+use http::HeaderName;
+use prost::{Enumeration, Message, encode_length_delimiter, length_delimiter_len};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
 use serde_json::Value;
 use tidegate_policy::ratelimit::Unit;
@@ -97,16 +97,28 @@ pub(super) struct RateLimitResponse {
     pub dynamic_metadata: Option<Struct>,
 }
 
-/// Adds `response_headers_to_add` to an encoded [`RateLimitResponse`], without a string for each.
-pub(super) fn append_response_headers(message: &mut Vec<u8>, headers: &HeaderMap) {
-    const FIELD_3_WITH_LENGTH: u8 = 3 << 3 | 2;
-    let mut pair = Pair { key: String::with_capacity(32), value: String::with_capacity(64) };
-    for (name, value) in headers {
-        pair.clear();
-        pair.key.push_str(name.as_str());
-        pair.value.push_str(value.to_str().expect("our headers are ASCII"));
-        message.push(FIELD_3_WITH_LENGTH);
-        pair.encode_length_delimited(message).expect("a vector grows");
+/// A response's field 3, `response_headers_to_add`, already encoded: that spares ten strings a call.
+#[derive(Default)]
+pub(super) struct ResponseHeaders(pub Vec<u8>);
+
+impl ResponseHeaders {
+    pub fn add(&mut self, name: &HeaderName, value: &[u8]) {
+        let name = name.as_str().as_bytes();
+        let field = |bytes: &[u8]| 1 + length_delimiter_len(bytes.len()) + bytes.len();
+        if self.0.is_empty() {
+            self.0.reserve(256);
+        }
+        self.begin(3, field(name) + field(value));
+        for (tag, bytes) in [(1, name), (2, value)] {
+            self.begin(tag, bytes.len());
+            self.0.extend_from_slice(bytes);
+        }
+    }
+
+    fn begin(&mut self, tag: u8, length: usize) {
+        const WITH_LENGTH: u8 = 2;
+        self.0.push(tag << 3 | WITH_LENGTH);
+        encode_length_delimiter(length, &mut self.0).expect("a vector grows");
     }
 }
 

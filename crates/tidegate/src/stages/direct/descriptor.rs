@@ -78,8 +78,8 @@ impl Engine {
     /// A domain of `api.envoy.config` is matched as envoyproxy/ratelimit would match it. In any other,
     /// the entries are one request's attributes, and the policy's own rules decide.
     pub async fn check_descriptors(&self, domain: &str, descriptors: &[Descriptor<'_>]) -> Ruling {
-        let policy = self.policy();
-        let mut tally = Tally::new(&policy, domain, descriptors);
+        let generation = self.0.generation.load();
+        let mut tally = Tally::new(&generation.policy, domain, descriptors);
         let mut permits = SmallVec::<[_; 1]>::new();
         while let Some(round) = tally.next_round() {
             let manner = if tally.ruling.refusal.is_some() { Manner::Peek } else { Manner::Admit };
