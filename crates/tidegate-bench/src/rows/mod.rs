@@ -5,6 +5,8 @@ mod engine;
 mod game;
 mod gateway;
 mod in_process;
+mod keys;
+mod layer;
 mod limiter;
 mod monitor;
 mod policy;
@@ -28,6 +30,8 @@ const ROWS: &[(&str, Row)] = &[
     // In the order of the performance page.
     ("limiter", limiter::run),
     ("engine", engine::run),
+    ("keys", keys::run),
+    ("layer", layer::run),
     ("policy", policy::run),
     ("gateway", gateway::beside_nginx),
     ("gateway-haproxy", gateway::beside_haproxy),
