@@ -1,5 +1,6 @@
 //! Sends one attempt of a request to a set of backends.
 
+use std::cell::RefCell;
 use std::future::poll_fn;
 use std::pin::{Pin, pin};
 use std::rc::Rc;
@@ -26,6 +27,7 @@ use super::outgoing::Outgoing;
 
 /// How often a request is offered again when a connection turns it away unseen.
 const MOST_RESENDS: u8 = 3;
+const MOST_SPARE_TIMERS: usize = 128;
 /// What the `http` crate allows a target to measure.
 const LONGEST_TARGET: usize = u16::MAX as usize - 1;
 
@@ -39,6 +41,7 @@ pub(crate) struct Backends {
     /// The service or downstream that their calls are counted under.
     name: Arc<str>,
     monitor: Arc<Monitor>,
+    spare_timers: RefCell<Vec<Pin<Box<Sleep>>>>,
 }
 
 /// How one use of a connection failed.
@@ -70,6 +73,7 @@ impl Backends {
                 .unwrap_or(0),
             name,
             monitor,
+            spare_timers: RefCell::default(),
         }
     }
 
@@ -90,7 +94,7 @@ impl Backends {
         }
         let call = self.monitor.call(&self.name, request.was_sent);
         let now = Instant::now();
-        let mut timer = pin!(sleep_until(now + self.timeout));
+        let mut timer = self.timer(now + self.timeout);
         let mut needs = request.needs();
         let (mut sent, mut resends) = (false, 0);
         let cause = loop {
@@ -112,6 +116,7 @@ impl Backends {
                 Ok(response) => {
                     call.answered(response.status().as_u16());
                     request.was_sent = true;
+                    self.keep_timer(timer);
                     return Ok(response);
                 }
                 Err(mishap) => mishap,
@@ -132,9 +137,27 @@ impl Backends {
         Err(Failure { cause, sent })
     }
 
+    /// Putting a running timer off takes no lock, as starting and stopping one each do.
+    #[inline]
+    fn timer(&self, deadline: Instant) -> Pin<Box<Sleep>> {
+        let Some(mut timer) = self.spare_timers.borrow_mut().pop() else {
+            return Box::pin(sleep_until(deadline));
+        };
+        timer.as_mut().reset(deadline);
+        timer
+    }
+
+    #[inline]
+    fn keep_timer(&self, timer: Pin<Box<Sleep>>) {
+        let mut spare = self.spare_timers.borrow_mut();
+        if spare.len() < MOST_SPARE_TIMERS {
+            spare.push(timer);
+        }
+    }
+
     async fn exchange(
         &self,
-        request: &Outgoing,
+        request: &mut Outgoing,
         endpoint: Rc<Endpoint>,
         mut link: Link,
         mut timer: Pin<&mut Sleep>,

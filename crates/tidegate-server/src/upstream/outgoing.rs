@@ -98,7 +98,7 @@ impl Outgoing {
     }
 
     #[inline]
-    pub(super) fn for_http1(&self, host: &Host, preserve_host: bool) -> Request<UploadBody> {
+    pub(super) fn for_http1(&mut self, host: &Host, preserve_host: bool) -> Request<UploadBody> {
         let mut request = self.copy_for(host, preserve_host);
         let headers = request.headers_mut();
         if self.version == Version::HTTP_2 {
@@ -118,7 +118,7 @@ impl Outgoing {
         request
     }
 
-    pub(super) fn for_http2(&self, host: &Host, preserve_host: bool) -> Request<UploadBody> {
+    pub(super) fn for_http2(&mut self, host: &Host, preserve_host: bool) -> Request<UploadBody> {
         let mut request = self.copy_for(host, preserve_host);
         let named = request.headers_mut().remove(header::HOST);
         let mut target = std::mem::take(request.uri_mut()).into_parts();
@@ -135,12 +135,15 @@ impl Outgoing {
     }
 
     #[inline]
-    fn copy_for(&self, host: &Host, preserve_host: bool) -> Request<UploadBody> {
+    fn copy_for(&mut self, host: &Host, preserve_host: bool) -> Request<UploadBody> {
         let mut request =
             Request::new(self.upload.as_ref().map(Upload::restart).unwrap_or_default());
         *request.method_mut() = self.method.clone();
         *request.uri_mut() = self.target_under(&host.backend.base_path);
-        *request.headers_mut() = self.headers.clone();
+        // hyper parses the response into the map that it is given, and the next request into that
+        // one. So the copy stays here, and the map that has room goes round without growing.
+        let copy = self.headers.clone();
+        *request.headers_mut() = std::mem::replace(&mut self.headers, copy);
         if !preserve_host || !self.headers.contains_key(header::HOST) {
             request.headers_mut().insert(header::HOST, host.authority.clone());
         }
@@ -153,7 +156,7 @@ impl Outgoing {
             return self.target.clone();
         }
         PathAndQuery::try_from(format!("{base_path}{}", self.target))
-            .expect("`Backends::takes` has checked the length")
+            .expect("`Backends::fits_under_base_path` has checked the length")
             .into()
     }
 

@@ -70,7 +70,10 @@ impl<B> Admitted<B> {
             #[cfg(feature = "rooms")]
             super::room::welcome(&mut admission, response.headers_mut());
         }
-        response.headers_mut().remove(COST);
+        // Hashing the name would cost more than looking at each.
+        if response.headers().keys().any(|name| name == COST) {
+            response.headers_mut().remove(COST);
+        }
         if let Some(standing) = admission.standing() {
             add_rate_headers(response.headers_mut(), standing);
         }
