@@ -25,6 +25,8 @@ pub(crate) struct Client {
     pub(super) timeouts: ClientTimeouts,
     pub(super) protocol: Cell<Protocol>,
     pub(super) order: Cell<Order>,
+    /// Whether it may keep its buffers between requests.
+    pub(super) stays_awake: Cell<bool>,
     pub(super) task: OnceCell<Waker>,
     pub(super) tunnel: Cell<Option<Task>>,
     in_progress: Cell<u32>,
@@ -47,6 +49,7 @@ impl Client {
             timeouts: settings.timeouts,
             protocol: Cell::new(Protocol::Unknown),
             order: Cell::new(Order::Serve),
+            stays_awake: Cell::new(false),
             task: OnceCell::new(),
             tunnel: Cell::new(None),
             in_progress: Cell::new(0),
@@ -117,10 +120,25 @@ impl Client {
     pub(super) fn give(&self, order: Order) {
         if order > self.order.get() {
             self.order.set(order);
-            if let Some(task) = self.task.get() {
-                task.wake_by_ref();
-            }
+            self.wake();
         }
+    }
+
+    /// Has it give up its buffers until its next request.
+    pub(super) fn let_rest(&self) {
+        if self.stays_awake.replace(false) {
+            self.wake();
+        }
+    }
+
+    /// Whether it is to give up its buffers, and nothing of a message is under way.
+    #[inline]
+    pub(super) fn should_rest(&self) -> bool {
+        !self.stays_awake.get() && self.in_progress.get() == 0 && self.traffic.is_between_messages()
+    }
+
+    fn wake(&self) {
+        self.task.get().into_iter().for_each(Waker::wake_by_ref);
     }
 }
 

@@ -9,8 +9,9 @@ use axum::extract::ConnectInfo;
 use http::{Request, Response};
 use tower::ServiceExt;
 
+use super::answer::Handler;
 use super::client::{Client, Task};
-use super::http::{self as serving, Handler};
+use super::http as serving;
 use super::request_body::RequestBody;
 use super::socket::Socket;
 use super::stream::Stream;

@@ -1,27 +1,26 @@
 //! Serves HTTP/1 and HTTP/2 on one connection.
+//!
+//! hyper's state for an HTTP/1 connection takes about 30 KB. A connection gives it up between
+//! requests once it has been idle for a while, or at once if its worker has many.
 
-use std::convert::Infallible;
+use std::cell::Cell;
 use std::error::Error;
 use std::future::poll_fn;
 use std::pin::{Pin, pin};
 use std::rc::Rc;
-use std::task::{Context, Poll, ready};
+use std::task::Poll;
 
-use bytes::Bytes;
-use http::{HeaderValue, Request, Response, StatusCode, Version, header};
-use http_body::{Body, Frame, SizeHint};
-use hyper::body::Incoming;
+use hyper::server::conn::{http1, http2};
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
-use hyper_util::server::conn::auto;
-use pin_project_lite::pin_project;
+use tokio::io::AsyncWriteExt;
 
-use super::client::{Client, InProgress};
+use super::answer::{Handler, answer};
+use super::client::Client;
+use super::door::ClientStream;
 use super::patience::{Order, Protocol};
-use super::request_body::RequestBody;
-use super::socket::Socket;
-use super::stream::Stream;
-use super::stream_task::{self, StreamExecutor};
+use super::stream_task::StreamExecutor;
+use super::wire::Wire;
 
 /// The largest head, of a request or of a backend's response.
 pub(crate) const MAX_HEAD: usize = 64 * 1024;
@@ -32,48 +31,15 @@ pub(crate) const STREAM_WINDOW: u32 = 256 * 1024;
 /// The same for a client's whole connection. It is many streams' worth, so that uploads that are
 /// waiting their turn do not block the admitted ones beside them.
 const CONNECTION_WINDOW: u32 = 64 * STREAM_WINDOW;
+/// How many of a worker's HTTP/1 connections may keep their buffers between requests.
+const MOST_AWAKE: usize = 256;
 
-/// An HTTP door. Each worker has its own, so it may use `Rc` and `Cell`, and its futures need not
-/// be `Send`. The future is dropped if the client leaves.
-pub(crate) trait Handler: 'static {
-    type Body: Body<Data = Bytes, Error: Into<Box<dyn Error + Send + Sync>>> + 'static;
+const HTTP2_PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
 
-    fn handle(
-        self: Rc<Self>,
-        request: Request<RequestBody>,
-        client: Rc<Client>,
-    ) -> impl Future<Output = Response<Self::Body>> + 'static;
-}
+type Failure = Box<dyn Error>;
 
-pub(super) async fn serve<H: Handler>(handler: Rc<H>, stream: Stream<Socket>, client: Rc<Client>) {
-    let mut builder = auto::Builder::new(StreamExecutor { stall: client.timeouts.body });
-    builder.http1().header_read_timeout(None).max_buf_size(MAX_BUFFER);
-    builder
-        .http2()
-        .max_header_list_size(MAX_HEAD as u32)
-        .max_send_buf_size(MAX_BUFFER)
-        .initial_stream_window_size(STREAM_WINDOW)
-        .initial_connection_window_size(CONNECTION_WINDOW);
-
-    let service = service_fn(|request: Request<Incoming>| {
-        let http2 = request.version() == Version::HTTP_2;
-        client.protocol.set(if http2 { Protocol::Http2 } else { Protocol::Http1 });
-        Answer {
-            in_progress: Some(client.begin_request()),
-            response: handler.clone().handle(RequestBody::wrap(request, &client), client.clone()),
-        }
-    });
-    let mut connection =
-        pin!(builder.serve_connection_with_upgrades(TokioIo::new(stream), service));
-    let mut finishing = false;
-    let ended = poll_fn(|cx| {
-        if client.order.get() == Order::Finish && !std::mem::replace(&mut finishing, true) {
-            connection.as_mut().graceful_shutdown();
-        }
-        connection.as_mut().poll(cx)
-    })
-    .await;
-
+pub(super) async fn serve<H: Handler>(handler: Rc<H>, stream: ClientStream, client: Rc<Client>) {
+    let ended = converse(&handler, Wire::new(stream, &client), &client).await;
     match (ended, client.tunnel.take()) {
         (Ok(()), Some(tunnel)) => {
             client.let_idle();
@@ -85,65 +51,113 @@ pub(super) async fn serve<H: Handler>(handler: Rc<H>, stream: Stream<Socket>, cl
     }
 }
 
-pin_project! {
-    /// Written by hand because an `async` block would hold a second copy of the request.
-    struct Answer<F> {
-        #[pin]
-        response: F,
-        in_progress: Option<InProgress>,
-    }
-}
-
-impl<B, F: Future<Output = Response<B>>> Future for Answer<F> {
-    type Output = Result<Response<Answering<B>>, Infallible>;
-
-    #[inline]
-    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        let this = self.project();
-        let mut response = ready!(this.response.poll(cx));
-        let in_progress = this.in_progress.take().expect("a finished future is not polled");
-        let client = &*in_progress.0;
-        if (client.seat.port.is_draining() || client.traffic.body_abandoned.get())
-            && client.protocol.get() == Protocol::Http1
-            && response.status() != StatusCode::SWITCHING_PROTOCOLS
-        {
-            response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
+async fn converse<H: Handler>(
+    handler: &Rc<H>,
+    mut wire: Wire,
+    client: &Rc<Client>,
+) -> Result<(), Failure> {
+    while wire.unread.len() < HTTP2_PREFACE.len() && HTTP2_PREFACE.starts_with(&wire.unread) {
+        if !wire.read_ahead(client).await? {
+            return Ok(wire.shutdown().await?);
         }
-        Poll::Ready(Ok(response.map(|body| Answering { body, in_progress })))
     }
-}
-
-pin_project! {
-    /// A response body, which keeps its request in progress until it ends.
-    struct Answering<B> {
-        #[pin]
-        body: B,
-        in_progress: InProgress,
+    if wire.unread.starts_with(HTTP2_PREFACE) {
+        return Ok(Box::pin(serve_http2(handler, wire, client)).await?);
     }
-}
-
-impl<B: Body> Body for Answering<B> {
-    type Data = B::Data;
-    type Error = B::Error;
-
-    #[inline]
-    fn poll_frame(
-        self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-    ) -> Poll<Option<Result<Frame<B::Data>, B::Error>>> {
-        let this = self.project();
-        let frame = this.body.poll_frame(cx);
-        if this.in_progress.0.protocol.get() == Protocol::Http2 {
-            stream_task::note_body_polled(frame.is_ready());
+    while let Some(resting) = Box::pin(serve_http1(handler, wire, client)).await? {
+        wire = resting;
+        if wire.unread.is_empty() && !wire.read_ahead(client).await? {
+            return Ok(wire.shutdown().await?);
         }
-        frame
     }
+    Ok(())
+}
 
-    fn is_end_stream(&self) -> bool {
-        self.body.is_end_stream()
+/// Serves until the connection ends, or until it is to rest: then it gives the wire back.
+async fn serve_http1<H: Handler>(
+    handler: &Rc<H>,
+    wire: Wire,
+    client: &Rc<Client>,
+) -> hyper::Result<Option<Wire>> {
+    let _awake = Awake::new(client);
+    let has_answered = Cell::new(false);
+    let service = service_fn(|request| {
+        has_answered.set(true);
+        answer(handler, request, client, Protocol::Http1)
+    });
+    let mut builder = http1::Builder::new();
+    builder.header_read_timeout(None).max_buf_size(MAX_BUFFER);
+    if H::IS_BRIEF {
+        builder.writev(false);
     }
+    let mut connection = builder.serve_connection(TokioIo::new(wire), service).with_upgrades();
+    let mut is_finishing = false;
+    let rests = poll_fn(|cx| {
+        let mut connection = Pin::new(&mut connection);
+        if client.order.get() == Order::Finish && !std::mem::replace(&mut is_finishing, true) {
+            connection.as_mut().graceful_shutdown();
+        }
+        let polled = connection.as_mut().poll(cx);
+        if polled.is_ready() || is_finishing || !has_answered.get() || !client.should_rest() {
+            return polled.map_ok(|()| false);
+        }
+        // hyper lets go at once only between two messages. Otherwise it closes after the current one.
+        is_finishing = true;
+        connection.as_mut().graceful_shutdown();
+        client.traffic.stays_open.set(true);
+        let polled: Poll<hyper::Result<()>> = connection.poll(cx);
+        client.traffic.stays_open.set(false);
+        polled.map_ok(|()| true)
+    })
+    .await?;
+    Ok(connection.into_parts().filter(|_| rests).map(|parts| {
+        let mut wire = parts.io.into_inner();
+        // A copy, since even an empty piece of hyper's buffer would keep all of it.
+        wire.unread = [parts.read_buf, wire.unread].concat().into();
+        wire
+    }))
+}
 
-    fn size_hint(&self) -> SizeHint {
-        self.body.size_hint()
+async fn serve_http2<H: Handler>(
+    handler: &Rc<H>,
+    wire: Wire,
+    client: &Rc<Client>,
+) -> hyper::Result<()> {
+    let mut builder = http2::Builder::new(StreamExecutor { stall: client.timeouts.body });
+    builder
+        .max_header_list_size(MAX_HEAD as u32)
+        .max_send_buf_size(MAX_BUFFER)
+        .initial_stream_window_size(STREAM_WINDOW)
+        .initial_connection_window_size(CONNECTION_WINDOW);
+    let service = service_fn(|request| answer(handler, request, client, Protocol::Http2));
+    let mut connection = pin!(builder.serve_connection(TokioIo::new(wire), service));
+    let mut is_finishing = false;
+    poll_fn(|cx| {
+        if client.order.get() == Order::Finish && !std::mem::replace(&mut is_finishing, true) {
+            connection.as_mut().graceful_shutdown();
+        }
+        connection.as_mut().poll(cx)
+    })
+    .await
+}
+
+thread_local! {
+    static AWAKE: Cell<usize> = const { Cell::new(0) };
+}
+
+/// Counts one of this worker's connections for as long as it has hyper's buffers.
+struct Awake;
+
+impl Awake {
+    fn new(client: &Client) -> Self {
+        let others = AWAKE.replace(AWAKE.get() + 1);
+        client.stays_awake.set(others < MOST_AWAKE);
+        Self
+    }
+}
+
+impl Drop for Awake {
+    fn drop(&mut self) {
+        AWAKE.set(AWAKE.get() - 1);
     }
 }

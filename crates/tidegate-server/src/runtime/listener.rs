@@ -1,11 +1,13 @@
 //! Binds ports, and deals their connections out to the workers.
 
 use std::io;
-use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::net::{SocketAddr, TcpListener};
+use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::time::Duration;
 
 use socket2::{Domain, Socket, TcpKeepalive, Type};
+use tokio::io::Interest;
 
 use super::port::{Port, Seat};
 use super::worker::{Arrival, WorkerHandle};
@@ -17,26 +19,28 @@ pub(super) fn bind(address: SocketAddr) -> io::Result<TcpListener> {
     socket.set_reuse_address(true)?;
     socket.set_nonblocking(true)?;
     // Accepted sockets inherit these.
-    tune(&socket)?;
+    tune(&socket, super::MAX_BUFFER as u32)?;
     socket.bind(&address.into())?;
     // The kernel lowers this to its own maximum.
     socket.listen(65_535)?;
     Ok(socket.into())
 }
 
-/// The options of every connection, in or out.
-pub(crate) fn tune(socket: &Socket) -> io::Result<()> {
+/// The options of every connection, in or out. The kernel queues up to `most_unsent` bytes.
+pub(crate) fn tune(socket: &Socket, most_unsent: u32) -> io::Result<()> {
     socket.set_tcp_nodelay(true)?;
     // Otherwise megabytes queue in the kernel, and a slow reader looks like one that has stopped.
     #[cfg(target_os = "linux")]
-    socket.set_tcp_notsent_lowat(super::MAX_BUFFER as u32)?;
+    socket.set_tcp_notsent_lowat(most_unsent)?;
+    #[cfg(not(target_os = "linux"))]
+    let _ = most_unsent;
     // A silent stream or tunnel has no other way to learn that its peer has vanished.
     let probes = TcpKeepalive::new().with_time(Duration::from_secs(60));
     socket.set_tcp_keepalive(&probes.with_interval(Duration::from_secs(10)).with_retries(3))
 }
 
 pub(super) struct Acceptor {
-    listener: TcpListener,
+    listener: mio::net::TcpListener,
     door: usize,
     seat: Seat,
     workers: Vec<WorkerHandle>,
@@ -50,6 +54,7 @@ impl Acceptor {
         port: Arc<Port>,
         workers: Vec<WorkerHandle>,
     ) -> Self {
+        let listener = mio::net::TcpListener::from_std(listener);
         Self { listener, door, seat: Seat::take(port, Arc::default()), workers, turn: 0 }
     }
 
@@ -64,20 +69,21 @@ impl Acceptor {
         }
         // These clients are connected already. Closing the listener would reset them.
         while let Ok((stream, peer)) = self.listener.accept() {
-            if stream.set_nonblocking(true).is_ok() {
-                self.deal(stream, peer);
-            }
+            self.deal(stream, peer);
         }
     }
 
     async fn accept_forever(&mut self) -> io::Result<()> {
-        let watched = tokio::net::TcpListener::from_std(self.listener.try_clone()?)?;
+        // Only its readiness is used. tokio's listener would register each connection with this
+        // worker, and it may be for another.
+        let copy = self.listener.as_fd().try_clone_to_owned()?;
+        let watched = tokio::net::TcpStream::from_std(copy.into())?;
         let log = LogThrottle::new();
         loop {
-            let accepted = watched.accept().await;
-            let dealt = accepted
-                .and_then(|(stream, peer)| stream.into_std().map(|stream| self.deal(stream, peer)));
-            let Err(error) = dealt else { continue };
+            let accepted = watched.async_io(Interest::READABLE, || self.listener.accept()).await;
+            let Err(error) = accepted.map(|(stream, peer)| self.deal(stream, peer)) else {
+                continue;
+            };
             if error.kind() == io::ErrorKind::ConnectionAborted {
                 continue;
             }
@@ -89,10 +95,10 @@ impl Acceptor {
         }
     }
 
-    fn deal(&mut self, stream: TcpStream, peer: SocketAddr) {
+    fn deal(&mut self, stream: mio::net::TcpStream, peer: SocketAddr) {
         let worker = next_worker(&self.workers, &mut self.turn, WorkerHandle::load);
         let seat = worker.seat(self.seat.port.clone());
-        worker.serve(Arrival { door: self.door, stream, peer, seat });
+        worker.serve(Arrival { door: self.door, stream: stream.into(), peer, seat });
     }
 }
 

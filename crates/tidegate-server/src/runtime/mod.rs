@@ -2,6 +2,7 @@
 
 #[cfg(test)]
 mod allocations;
+mod answer;
 mod aside;
 mod client;
 mod door;
@@ -21,12 +22,14 @@ mod stream_task;
 pub(crate) mod tls;
 mod watch;
 mod watchdog;
+mod wire;
 mod worker;
 
+pub(crate) use answer::Handler;
 pub(crate) use aside::aside;
 pub(crate) use client::Client;
 pub(crate) use door::{ClientStream, Door};
-pub(crate) use http::{Handler, MAX_BUFFER, MAX_HEAD, STREAM_WINDOW};
+pub(crate) use http::{MAX_BUFFER, MAX_HEAD, STREAM_WINDOW};
 pub(crate) use listener::tune;
 pub(crate) use port::DoorName;
 pub use process::{Source, raise_open_file_limit, run};

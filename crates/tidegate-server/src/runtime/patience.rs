@@ -73,6 +73,11 @@ impl Patience {
         Self { phase: Phase::SendingHead, requests: 0, since: now }
     }
 
+    /// Whether it has been idle since the sample before.
+    pub fn has_idled(&self, now: Instant) -> bool {
+        matches!(self.phase, Phase::Idle { .. }) && now > self.since
+    }
+
     pub fn judge(&mut self, sample: Sample, now: Instant, timeouts: &ClientTimeouts) -> Order {
         let phase = sample.phase();
         if (phase, sample.requests) != (self.phase, self.requests) {

@@ -2,6 +2,7 @@
 
 use std::pin::Pin;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll, Waker, ready};
 use std::time::Duration;
 
@@ -26,9 +27,25 @@ struct Unfinished {
     stall: Option<Duration>,
     waiting: Option<Pin<Box<Sleep>>>,
     /// On HTTP/1, where the next request lies behind this body.
-    shared_wire: Option<Arc<Traffic>>,
+    shared_wire: Option<OnWire>,
     /// The client sends nothing until the body is first asked for.
     withheld: bool,
+}
+
+/// Counts a body as open on its connection.
+struct OnWire(Arc<Traffic>);
+
+impl OnWire {
+    fn new(traffic: &Arc<Traffic>) -> Self {
+        traffic.open_bodies.fetch_add(1, Relaxed);
+        Self(traffic.clone())
+    }
+}
+
+impl Drop for OnWire {
+    fn drop(&mut self) {
+        self.0.open_bodies.fetch_sub(1, Relaxed);
+    }
 }
 
 /// Why a client's body could not be read.
@@ -53,7 +70,7 @@ impl RequestBody {
             stall: (!crate::grpc::is_call(head.version, &head.headers))
                 .then_some(client.timeouts.body),
             waiting: None,
-            shared_wire: (head.version < Version::HTTP_2).then(|| client.traffic.clone()),
+            shared_wire: (head.version < Version::HTTP_2).then(|| OnWire::new(&client.traffic)),
             withheld: head.headers.contains_key(header::EXPECT),
         };
         Request::from_parts(head, Self(Some(Box::new(body))))
@@ -105,17 +122,20 @@ impl Drop for RequestBody {
 impl Unfinished {
     /// Clears the wire for the next request, or has the response say that the connection closes.
     fn abandon(self) {
-        let Self { mut incoming, shared_wire: Some(traffic), withheld, .. } = self else { return };
+        let Self { mut incoming, shared_wire: Some(wire), withheld, .. } = self else { return };
         if incoming.is_end_stream() {
             return;
         }
         if withheld || incoming.size_hint().exact().is_none_or(|left| left > WORTH_DISCARDING) {
-            return traffic.body_abandoned.set(true);
+            return wire.0.body_abandoned.set(true);
         }
         // Most small bodies came with their head, and need no task.
         let _ = Pin::new(&mut incoming).poll_frame(&mut Context::from_waker(Waker::noop()));
         if !incoming.is_end_stream() {
-            tokio::spawn(async move { while let Some(Ok(_)) = incoming.frame().await {} });
+            tokio::spawn(async move {
+                while let Some(Ok(_)) = incoming.frame().await {}
+                drop(wire);
+            });
         }
     }
 }

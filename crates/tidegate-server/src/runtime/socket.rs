@@ -4,13 +4,14 @@
 use std::io::{self, IoSlice};
 use std::pin::{Pin, pin};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 use std::task::{Context, Poll, Waker, ready};
 
 use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite, Interest, ReadBuf};
 use tokio::net::TcpStream;
 use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
+use tokio::task::coop::has_budget_remaining;
 
 use super::outbox::{self, Unsent};
 
@@ -29,6 +30,7 @@ impl Flag {
 }
 
 /// What a connection's socket has seen, shared with its request bodies and the watchdog.
+#[derive(Default)]
 pub(super) struct Traffic {
     /// Kept here so that the socket can be asked whether its peer left. `None` only during drop.
     writer: Option<OwnedWriteHalf>,
@@ -41,9 +43,21 @@ pub(super) struct Traffic {
     pub write_blocked: Flag,
     /// A request body was abandoned, so the client may still be sending it.
     pub body_abandoned: Flag,
+    /// How many HTTP/1 request bodies may not have been read to their end.
+    pub open_bodies: AtomicU32,
+    /// hyper has begun to shut the stream down.
+    pub is_closing: Flag,
+    /// hyper is only handing the stream back, so its shutdown does nothing.
+    pub stays_open: Flag,
 }
 
 impl Traffic {
+    #[inline]
+    pub fn is_between_messages(&self) -> bool {
+        self.open_bodies.load(Relaxed) == 0
+            && !(self.write_blocked.get() || self.body_abandoned.get() || self.is_closing.get())
+    }
+
     pub fn stream(&self) -> &TcpStream {
         self.writer.as_ref().expect("the writer is taken only on drop").as_ref()
     }
@@ -71,21 +85,17 @@ impl Drop for Traffic {
 pub(crate) struct Socket {
     reader: OwnedReadHalf,
     traffic: Arc<Traffic>,
+    /// The address of the task that tokio wakes when there is something to read, or zero.
+    waiter: usize,
     shut: bool,
 }
 
 impl Socket {
     pub fn new(stream: TcpStream) -> Self {
         let (reader, writer) = stream.into_split();
-        let traffic = Traffic {
-            writer: Some(writer),
-            unsent: Mutex::default(),
-            heard: Flag::default(),
-            wrote: Flag::default(),
-            write_blocked: Flag::default(),
-            body_abandoned: Flag::default(),
-        };
-        Self { reader, traffic: Arc::new(traffic), shut: false }
+        let mut traffic = Traffic::default();
+        traffic.writer = Some(writer);
+        Self { reader, traffic: Arc::new(traffic), waiter: 0, shut: false }
     }
 
     pub(super) fn traffic(&self) -> &Arc<Traffic> {
@@ -126,8 +136,20 @@ impl AsyncRead for Socket {
         cx: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
+        // hyper asks several times for each read that succeeds. Telling tokio whom to wake takes
+        // a lock, and is needless if it knows already, or for a waker that does nothing.
+        let waker = cx.waker();
+        let asker = waker.data().addr();
+        if ((asker != 0 && asker == self.waiter) || waker.will_wake(Waker::noop()))
+            && self.traffic.stream().try_io(Interest::READABLE, || Ok(())).is_err()
+        {
+            return Poll::Pending;
+        }
         let before = buffer.filled().len();
-        ready!(Pin::new(&mut self.reader).poll_read(cx, buffer))?;
+        let polled = Pin::new(&mut self.reader).poll_read(cx, buffer);
+        // A task that has used up its turn is pending without being put on the socket's list.
+        self.waiter = if polled.is_pending() && has_budget_remaining() { asker } else { 0 };
+        ready!(polled)?;
         if buffer.filled().len() > before {
             self.traffic.heard.set(true);
         }

@@ -29,6 +29,9 @@ impl Watchdog {
             let (port, timeouts) = (&client.seat.port, &client.timeouts);
             let order = patience.judge(client.sample(), now, timeouts);
             client.give(if port.is_cut() { Order::Abort } else { order });
+            if patience.has_idled(now) {
+                client.let_rest();
+            }
             let shortest = timeouts.header.min(timeouts.body).min(timeouts.idle);
             pause = pause.min(if port.is_draining() { QUICKEST } else { shortest / 10 });
             true

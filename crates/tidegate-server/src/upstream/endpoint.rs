@@ -24,6 +24,8 @@ const KEEP_IDLE: Duration = Duration::from_secs(30);
 /// tell whether the request ran. One that must not run twice therefore takes only a connection
 /// that is younger than any common server's keep-alive time.
 const KEEP_IDLE_FOR_UNSAFE: Duration = Duration::from_secs(1);
+/// More than for a client, since backends are few and fast: less would wake us for each piece of an upload.
+const MOST_UNSENT: u32 = 1024 * 1024;
 const PROBE_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub(super) enum Link {
@@ -144,7 +146,7 @@ impl Endpoint {
 
     async fn open_stream(&self, offer_http2: bool) -> io::Result<Stream<Socket>> {
         let stream = TcpStream::connect(self.address).await?;
-        tune(&socket2::SockRef::from(&stream))?;
+        tune(&socket2::SockRef::from(&stream), MOST_UNSENT)?;
         self.host.secure(Socket::new(stream), offer_http2).await
     }
 

@@ -8,6 +8,7 @@ mod identity;
 mod nginx;
 mod permits;
 mod reload;
+mod resting;
 mod serve;
 mod slow_clients;
 mod streaming;

@@ -127,6 +127,8 @@ impl Api {
 impl Handler for Api {
     type Body = Answer;
 
+    const IS_BRIEF: bool = true;
+
     #[inline]
     fn handle(
         self: Rc<Self>,
