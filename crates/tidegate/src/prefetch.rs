@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use hashbrown::HashTable;
 
 /// Up to this many places, a table stays in the processor's cache.
-const CACHED_PLACES: usize = 1_024;
+const CACHED_PLACES: usize = 32;
 const SIZE_BITS: u32 = 6;
 
 /// Where a large hash table lies, readable without its lock: its index's address, and the logarithm

@@ -110,7 +110,10 @@ impl Level {
     /// Spends `cost` if it fits at `now`, and says whether it did.
     #[inline]
     pub fn try_charge(&mut self, pace: &Pace, cost: u64, now: Micros) -> bool {
-        let debt = self.wide_debt(now).saturating_add(pace.interval.saturating_mul(cost.into()));
+        let debt = self.wide_debt(now).saturating_add(match cost {
+            1 => pace.interval,
+            _ => pace.interval.saturating_mul(cost.into()),
+        });
         let fits = debt <= pace.capacity;
         if fits {
             self.set(wide(now) + debt);

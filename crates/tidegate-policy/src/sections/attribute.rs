@@ -51,7 +51,14 @@ impl Attribute {
     /// The one spelling of `value` that is matched and counted.
     #[inline]
     pub fn canonical<'a>(&self, value: Cow<'a, str>) -> Cow<'a, str> {
-        if self.lowercase || self.id == AttrId::METHOD { self.respell(value) } else { value }
+        if self.is_respelled() { self.respell(value) } else { value }
+    }
+
+    /// Whether [`canonical`](Self::canonical) may change a value.
+    #[doc(hidden)]
+    #[inline]
+    pub fn is_respelled(&self) -> bool {
+        self.lowercase || self.id == AttrId::METHOD
     }
 
     fn respell<'a>(&self, value: Cow<'a, str>) -> Cow<'a, str> {

@@ -136,16 +136,20 @@ impl<V: AsRef<str>, const N: usize> Attributes for [(&str, V); N] {
 #[inline]
 fn find<'a>(pairs: &'a [(impl AsRef<str>, impl AsRef<str>)], attribute: &Attribute) -> Found<'a> {
     match attribute.source {
-        Source::Header(_) => agreed(pairs, |name| name.eq_ignore_ascii_case(&attribute.name)),
-        // Most names of the same length differ in their first letter, which needs no call.
-        _ => {
-            let wanted = attribute.name.as_bytes();
-            agreed(pairs, |name| {
-                let name = name.as_bytes();
-                name.len() == wanted.len() && name.first() == wanted.first() && name == wanted
-            })
-        }
+        Source::Header(_) => find_header(pairs, &attribute.name),
+        _ => agreed(pairs, |name| is_same(name.as_bytes(), attribute.name.as_bytes())),
     }
+}
+
+#[inline(never)]
+fn find_header<'a>(pairs: &'a [(impl AsRef<str>, impl AsRef<str>)], wanted: &str) -> Found<'a> {
+    agreed(pairs, |name| name.eq_ignore_ascii_case(wanted))
+}
+
+/// Names are short, and a call to compare them would cost more than the loop.
+#[inline(always)]
+fn is_same(a: &[u8], b: &[u8]) -> bool {
+    a.len() == b.len() && a.iter().zip(b).all(|(a, b)| a == b)
 }
 
 #[inline(always)]
@@ -156,11 +160,24 @@ fn agreed<'a>(
     let mut found = None;
     for (name, value) in pairs {
         let value = value.as_ref();
-        if is_named(name.as_ref()) && found.replace(value).is_some_and(|earlier| earlier != value) {
-            return Found::Conflict;
+        if is_named(name.as_ref()) && found.replace(value).is_some() {
+            return repeated(pairs, value, is_named);
         }
     }
     found.map_or(Found::Absent, |value| Found::Value(value.into()))
+}
+
+#[cold]
+fn repeated<'a>(
+    pairs: &[(impl AsRef<str>, impl AsRef<str>)],
+    value: &'a str,
+    is_named: impl Fn(&str) -> bool,
+) -> Found<'a> {
+    let mut named = pairs.iter().filter(|(name, _)| is_named(name.as_ref()));
+    match named.all(|(_, other)| other.as_ref() == value) {
+        true => Found::Value(value.into()),
+        false => Found::Conflict,
+    }
 }
 
 fn first<'a>(pairs: &'a [(impl AsRef<str>, impl AsRef<str>)], wanted: &str) -> Option<&'a str> {

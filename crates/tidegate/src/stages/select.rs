@@ -14,7 +14,10 @@ use super::{
     identify::{Fault, Key, Resolver},
     preflight, quotas,
 };
-use crate::engine::{Check, Decision, Target};
+use crate::{
+    Fingerprint,
+    engine::{Check, Decision, Target},
+};
 
 /// A fault, and the scope that a refusal for it names.
 pub(crate) type Stopped = (Fault, &'static str);
@@ -117,11 +120,12 @@ fn add_rule<'p>(
     if !is_certain && !matches(values, rule)? {
         return Ok(());
     }
-    let Some(key) = values.key(rule)? else { return Ok(()) };
     // Borrowed terms are added apart, so that the room for owned ones is not copied for them.
-    match rule.fixed_terms() {
-        Some(terms) => add_check(decision, values, rule, key, Cow::Borrowed(terms)),
-        None => add_with_overrides(decision, values, rule, key),
+    match (values.simple_key(rule)?, rule.fixed_terms()) {
+        (Some(key), Some(terms)) => {
+            add_check(decision, values, rule, Key::of(key), Cow::Borrowed(terms))
+        }
+        (key, _) => add_any(decision, values, rule, key),
     }
 }
 
@@ -131,12 +135,13 @@ fn matches(values: &Resolver<'_>, rule: &Rule) -> Result<bool, Fault> {
 }
 
 #[inline(never)]
-fn add_with_overrides<'p>(
+fn add_any<'p>(
     decision: &mut Decision<'p>,
     values: &Resolver<'_>,
     rule: &'p Rule,
-    key: Key,
+    simple_key: Option<Fingerprint>,
 ) -> Result<(), Fault> {
+    let Some(key) = values.key_given(rule, simple_key)? else { return Ok(()) };
     let terms = rule.terms(values).map_err(|error| match error {
         TermsError::Unavailable => values.cause(Unavailable),
         TermsError::Missing(id) => Fault::Missing(id),
@@ -167,7 +172,9 @@ fn add_check<'p>(
         Kind::Quota(quota) => (quotas::anchor(quota, values)?, 0),
     };
     let state = decision.generation.state(rule);
-    state.counters.iter().for_each(|counters| counters.prefetch(key.fingerprint.short()));
+    if let Some(counters) = &state.counters {
+        counters.prefetch(key.fingerprint.short());
+    }
     let check = Check::new(rule, state, terms, key, cost, enforced);
     decision.checks.push(Check { anchor, member, ..check });
     Ok(())

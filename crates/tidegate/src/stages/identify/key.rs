@@ -31,14 +31,31 @@ impl Key {
 
 impl Resolver<'_> {
     /// The counter of `rule` for this request, or `None` if the rule lets it by.
-    #[inline(always)]
     pub fn key(&self, rule: &Rule) -> Result<Option<Key>, Fault> {
+        self.key_given(rule, self.simple_key(rule)?)
+    }
+
+    /// The fingerprint of a key of one attribute that the request has, or of no attribute.
+    #[inline(always)]
+    pub fn simple_key(&self, rule: &Rule) -> Result<Option<Fingerprint>, Fault> {
+        match rule.key[..] {
+            [only] => self.fingerprint(only),
+            [] => Ok(Some(Fingerprint::default())),
+            _ => Ok(None),
+        }
+    }
+
+    /// [`key`](Self::key), once the [`simple_key`](Self::simple_key) has been looked for.
+    pub fn key_given(
+        &self,
+        rule: &Rule,
+        simple: Option<Fingerprint>,
+    ) -> Result<Option<Key>, Fault> {
+        if let Some(fingerprint) = simple {
+            return Ok(Some(Key::of(fingerprint)));
+        }
         let missing = match rule.key[..] {
-            [] => return Ok(Some(Key::default())),
-            [only] => match self.fingerprint(only)? {
-                Some(fingerprint) => return Ok(Some(Key::of(fingerprint))),
-                None => only,
-            },
+            [only] => only,
             _ => match self.compound_key(&rule.key)? {
                 Ok(key) => return Ok(Some(key)),
                 Err(missing) => missing,

@@ -142,8 +142,12 @@ impl<'a> Resolver<'a> {
         let attribute = &self.policy.attributes[id];
         let is_ours = matches!(id, AttrId::IP | AttrId::PATH | AttrId::DOOR);
         match if is_ours { Found::Absent } else { self.request.get(attribute) } {
-            Found::Value(value) if !value.is_empty() => Ok(Some(take(attribute.canonical(value)))),
-            found => Ok(self.read_further(attribute, &found, purpose)?.map(take)),
+            Found::Value(Cow::Borrowed(value))
+                if !value.is_empty() && !attribute.is_respelled() =>
+            {
+                Ok(Some(take(Cow::Borrowed(value))))
+            }
+            found => Ok(self.read_further(attribute, found, purpose)?.map(take)),
         }
     }
 
@@ -151,10 +155,11 @@ impl<'a> Resolver<'a> {
     fn read_further<'s>(
         &'s self,
         attribute: &'s Attribute,
-        found: &Found<'_>,
+        found: Found<'s>,
         purpose: Purpose,
     ) -> Value<'s> {
         match found {
+            Found::Value(value) if !value.is_empty() => Ok(Some(attribute.canonical(value))),
             Found::Absent | Found::Value(_) => {
                 let value = match self.derive(attribute, purpose) {
                     Err(Fault::SourceDown(_))

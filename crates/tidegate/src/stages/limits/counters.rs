@@ -126,6 +126,15 @@ impl Counters {
 
     #[inline(always)]
     pub fn prefetch(&self, hash: u64) {
+        // A test for the commonest shape is cheaper than a jump by all four.
+        match &self.tables {
+            Tables::Bucket(table) => table.prefetch(hash),
+            _ => self.prefetch_any(hash),
+        }
+    }
+
+    #[inline(never)]
+    fn prefetch_any(&self, hash: u64) {
         on_any!(Tables, &self.tables, table => table.prefetch(hash));
     }
 
