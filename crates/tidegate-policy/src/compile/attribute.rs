@@ -230,7 +230,7 @@ impl<'n> Context<'n> {
             }
         }
         secrecy::spread(&mut self.attributes, &self.declared_open);
-        self.refuse_miscased_cells()
+        self.refuse_misspelt_cells()
     }
 
     fn unknown_attribute(&self, node: &Node, name: &str) -> Problem {

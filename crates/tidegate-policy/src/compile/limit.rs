@@ -23,7 +23,7 @@ pub(super) const LIMIT: Grammar = &[
         ),
         field("penalty", Shape::Record(PENALTY), "Ban a key that keeps being refused."),
         field("sync", words!(SYNC), "How instances share the count on Redis."),
-        field("hold", Shape::Record(HOLD), "How long a permit taken over the API lasts."),
+        field("hold", Shape::Record(HOLD), "How long a slot taken over the API lasts."),
         field("overrides", Shape::List(&Shape::Record(terms::LIMIT_OVERRIDE)), terms::OVERRIDES),
     ],
 ];

@@ -115,6 +115,7 @@ impl<'n> Context<'n> {
 
     pub(super) fn resp(&mut self, node: Option<&'n Node>) -> Checked<Option<RespListener>> {
         let Some(record) = port_record(node, RESP, false)? else { return Ok(None) };
+        record.refuse_idle(&["hosts"], "the Redis protocol has no host names")?;
         Ok(Some(RespListener {
             listener: self.listener("resp", record, 8602, Access::NeedsGuard)?,
             throttle: self.direct_rule(&Direct {

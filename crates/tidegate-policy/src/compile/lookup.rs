@@ -28,6 +28,10 @@ impl<'n> Context<'n> {
         record.at_most_one_of(&["file", "url"])?;
         let by = self.attribute(record.require("by", "api_key")?, None)?;
         let field = record.read_or("field", Node::filled, name)?;
+        match record.has("url") {
+            true => record.refuse_idle(&["key_field"], "it names a column of a `file`")?,
+            false => record.refuse_idle(&["ttl", "timeout"], "a `file` reloads when it changes")?,
+        }
         let table = match record.get("url") {
             Some(url) => Table::Url(UrlTable {
                 url: address::web_url(url)?,
@@ -61,30 +65,48 @@ impl<'n> Context<'n> {
             .map_err(|cause| file.problem(format!("{}: {cause}", file.name())))
     }
 
-    /// A customer whose row says `Pro` would silently miss what `plan: pro` gives.
-    pub(super) fn refuse_miscased_cells(&self) -> Checked<()> {
+    /// A customer whose row says `Pro` or `pro.` would silently miss what `plan: pro` gives.
+    pub(super) fn refuse_misspelt_cells(&self) -> Checked<()> {
         let mut by_attribute = BTreeMap::<_, Vec<_>>::new();
         for (id, value) in &self.matched_values {
             by_attribute.entry(*id).or_default().push(*value);
         }
         for (id, values) in by_attribute {
             let attribute = &self.attributes[id];
-            if attribute.lowercase || attribute.secret || self.declared_cased.contains(&id) {
+            if attribute.secret || self.declared_cased.contains(&id) {
                 continue;
             }
-            let exact: AHashSet<_> = values.iter().map(|it| it.name()).collect();
-            let folded: AHashMap<_, _> =
-                values.iter().map(|it| (it.name().to_lowercase(), it)).collect();
-            for cell in self.attributes.known_values(id).filter(|cell| !exact.contains(cell)) {
-                let Some(value) = folded.get(&cell.to_lowercase()) else { continue };
-                let (name, cell) = (quoted(&attribute.name), quoted(cell));
+            let values = || values.iter().filter(|it| !it.name().contains('*'));
+            let exact: AHashSet<_> =
+                values().map(|it| attribute.canonical(it.name().into())).collect();
+            let by_gist: AHashMap<_, _> = values().map(|it| (gist(it.name()), it)).collect();
+            let cells = self.attributes.known_values(id);
+            for cell in cells.filter(|cell| !exact.contains(&attribute.canonical((*cell).into()))) {
+                let Some(value) = by_gist.get(&gist(cell)) else { continue };
+                let name = quoted(&attribute.name);
+                let (how, help) = match cell.to_lowercase() == value.name().to_lowercase() {
+                    true => ("in other letter case", format!("give {name} `lowercase: true`")),
+                    false => ("with other punctuation or spacing", "spell them alike".to_owned()),
+                };
                 return Err(value
                     .problem(format!(
-                        "the table or the default of {name} has {cell}, in other letter case"
+                        "the table or the default of {name} has {}, {how}",
+                        quoted(cell)
                     ))
-                    .help(format!("give {name} `lowercase: true`, or `false` if they do differ")));
+                    .help(format!(
+                        "{help}; if they do differ, `lowercase: false` takes cells as they are"
+                    )));
             }
         }
         Ok(())
     }
+}
+
+/// A value without what typing and pasting add or vary: case, marks around it, and how words are joined.
+fn gist(text: &str) -> String {
+    let core = text.trim_matches(|c: char| !c.is_alphanumeric() && !"+#-".contains(c));
+    let words = core.split(|c: char| c.is_whitespace() || "_-".contains(c));
+    let sign = if core.starts_with('-') { "-" } else { "" };
+    sign.to_owned()
+        + &words.filter(|it| !it.is_empty()).collect::<Vec<_>>().join(" ").to_lowercase()
 }

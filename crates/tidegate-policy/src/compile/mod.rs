@@ -8,6 +8,7 @@ mod context;
 mod direct;
 mod doors;
 mod identity;
+mod idle;
 mod limit;
 mod listener;
 mod lookup;
@@ -32,7 +33,7 @@ pub use secrecy::is_credential;
 
 use crate::{
     Matcher, Mode, Policy, Section,
-    model::{Checked, Grammar, Node, Shape, field, quoted, words},
+    model::{Checked, Grammar, Node, Shape, field, words},
 };
 
 const DEFAULT_MAX_BODY: usize = 1 << 20;
@@ -119,9 +120,5 @@ pub(crate) fn policy(root: &Node, options: &Options) -> Checked<Policy> {
         downstreams,
         rooms,
     };
-    if let Some(name) = root.first_unread() {
-        let cause = format!("{} has no effect here", quoted(name.name()));
-        return Err(name.problem(cause).help("remove it"));
-    }
-    Ok(policy)
+    root.first_unread().map_or(Ok(policy), |name| Err(name.idle().help("remove it")))
 }

@@ -3,7 +3,7 @@ use tidegate_core::calendar::Anchor;
 
 use super::{Context, limit::DEFAULT_HOLD, matching::MATCHING, rule::KEYING, terms};
 use crate::{
-    Fields, Hold, Kind, OnExceed, OnExpiry, PathPattern, Period, Quota, Rule,
+    Hold, Kind, OnExpiry, PathPattern, Period, Quota,
     model::{Checked, Grammar, Node, Record, Shape, field, nearest, quoted, words},
 };
 
@@ -59,21 +59,6 @@ impl<'n> Context<'n> {
         }
         Ok(Kind::Quota(quota))
     }
-}
-
-/// Refuses fields that the rest of the quota leaves nothing to do.
-pub(super) fn refuse_idle_fields(record: Record<'_>, rule: &Rule) -> Checked<()> {
-    let any = |test: fn(&Fields) -> bool| rule.all_fields().any(test);
-    if any(|it| it.max_overage.is_some()) && !any(|it| it.on_exceed == Some(OnExceed::Overage)) {
-        let problem =
-            record.problem("max_overage", "`max_overage` caps an overage that is not allowed");
-        return Err(problem.help("add `on_exceed: overage`"));
-    }
-    let never_ends = rule.quota().is_some_and(|quota| quota.period == Period::Never);
-    if never_ends && (record.has("anchor") || any(|it| it.rollover == Some(true))) {
-        return Err(record.problem("period", "`anchor` and `rollover` need a period that ends"));
-    }
-    Ok(())
 }
 
 fn timezone(node: &Node) -> Checked<TimeZone> {

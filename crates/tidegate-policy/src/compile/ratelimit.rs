@@ -97,6 +97,9 @@ impl Context<'_> {
     /// Reads `api.envoy`. Its rules come last, so that the policy's own keep their names.
     pub(super) fn envoy(&mut self, node: &Node) -> Checked<Envoy> {
         let record = node.record(ENVOY)?;
+        if !record.has("config") {
+            record.refuse_idle(&["merge_domains"], "it joins the files of `config`; add that")?;
+        }
         let mut domains = AHashMap::new();
         let config = record.read("config", |path| {
             let merges = record.read_or("merge_domains", Node::flag, false)?;

@@ -1,6 +1,6 @@
 //! What limits and quotas have in common.
 
-use super::{Context, attribute, context::named, limit, matching, quota};
+use super::{Context, attribute, context::named, idle, limit, matching, quota};
 use crate::{
     IfMissing, Mode, Rule, RuleId, RuleSet, Section,
     model::{Checked, Field, Node, Shape, field, quoted, words},
@@ -84,11 +84,8 @@ impl<'n> Context<'n> {
             matcher,
             kind,
         };
-        if is_quota {
-            quota::refuse_idle_fields(record, &rule)?;
-        } else {
-            limit::refuse_unleasable(record, &rule)?;
-        }
+        idle::in_rule(record, &rule)?;
+        limit::refuse_unleasable(record, &rule)?;
         Ok(rule)
     }
 }

@@ -89,6 +89,11 @@ impl<'n> Context<'n> {
             if record.has("listen") && !upstream.has_destination() {
                 record.require("backends", "\"https://api.example.com\"")?;
             }
+            if !record.has("listen") {
+                let port: Vec<_> =
+                    listener::PORT.iter().chain(listener::TOKEN).map(|it| it.name).collect();
+                record.refuse_idle(&port, "it is for the downstream's own port; add `listen`")?;
+            }
             let listener = |_| self.listener(name.name(), record, 0, Access::NeedsGuard);
             Ok(Downstream {
                 name: name.name().into(),

@@ -25,6 +25,9 @@ const SCHEMES: [&str; 4] = ["redis", "rediss", "redis+sentinel", "rediss+sentine
 impl Context<'_> {
     pub(super) fn store(&mut self, node: Option<&Node>) -> Checked<Store> {
         let record = node.unwrap_or(&NOTHING).record(STORE)?;
+        if !record.has("redis") {
+            record.refuse_idle(&["prefix", "timeout", "tls"], "it is for `redis`; add that")?;
+        }
         Ok(Store {
             path: self.resolve(record.read_or("path", Node::filled, "tidegate-data")?),
             redis: record.read("redis", |urls| self.redis(record, urls))?,

@@ -10,7 +10,7 @@ use tidegate_core::{
 use super::{
     Context, SWITCH,
     context::{MOST_OF_A_KIND, too_many},
-    limit,
+    idle, limit,
     matching::{self, MATCHING},
     quota,
 };
@@ -96,6 +96,7 @@ impl<'n> Context<'n> {
         measure: Measure,
         scope: &[PathPattern],
     ) -> Checked<Fields> {
+        idle::in_layer(record, measure)?;
         let cost = record.read("cost", |node| self.amount(node, scope, Node::whole))?;
         let mut fields = Fields {
             cost: cost.map(|amount| match amount {

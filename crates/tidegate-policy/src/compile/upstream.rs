@@ -4,7 +4,7 @@ use std::{path::Path, time::Duration};
 
 use tidegate_core::units::Share;
 
-use super::{Context, address, rule, service};
+use super::{Context, address, idle, rule, service};
 use crate::{
     Backend, Breaker, Degraded, FixedResponse, Mode, Retry, Section, Upstream,
     model::{Checked, Field, Grammar, Node, Record, Shape, field},
@@ -69,7 +69,7 @@ impl<'n> Context<'n> {
         let is_ours = matches!(degraded, Section::ServiceDegraded(_));
         let keeps_host = is_ours && !backends.iter().all(|backend| backend.tls);
         let seconds = Duration::from_secs;
-        Ok(Upstream {
+        let upstream = Upstream {
             timeout: record.read_or("timeout", Node::period, seconds(30))?,
             connect_timeout: record.read_or("connect_timeout", Node::period, seconds(2))?,
             ca_file: record.read("ca_file", |node| self.file(node))?,
@@ -81,7 +81,8 @@ impl<'n> Context<'n> {
             fallback: record.read("fallback", |node| self.response(node, 503))?,
             backends,
             respond,
-        })
+        };
+        idle::in_upstream(record, &upstream).map(|()| upstream)
     }
 
     fn destination(

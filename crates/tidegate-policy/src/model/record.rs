@@ -25,6 +25,11 @@ impl Node {
         }
         Ok(Record { node: self, entries, grammar })
     }
+
+    /// The mistake of a field, by its name, that would do nothing.
+    pub fn idle(&self) -> Problem {
+        self.problem(format!("{} has no effect here", quoted(self.name())))
+    }
 }
 
 fn unknown_field(name: &Node, value: &Node, grammar: Grammar) -> Problem {
@@ -87,6 +92,12 @@ impl<'n> Record<'n> {
     /// A mistake that is shown at the field's name, or at the whole map if it lacks the field.
     pub fn problem(&self, name: &str, cause: impl ToString) -> Problem {
         self.entry(name).map_or(self.node, |(written, _)| written).problem(cause)
+    }
+
+    /// Refuses each of `names`, which can do nothing in this map for the reason `why`.
+    pub fn refuse_idle(&self, names: &[&str], why: &str) -> Checked<()> {
+        let mut written = self.entries.iter().map(|(name, _)| name);
+        written.find(|it| names.contains(&it.name())).map_or(Ok(()), |it| Err(it.idle().help(why)))
     }
 
     /// Refuses more than one of `names`.

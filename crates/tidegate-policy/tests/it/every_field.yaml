@@ -61,7 +61,7 @@ limits:
     message: Fewer routes at once, please.
     fair_by: member
     penalty: {after: 50, within: 5s, ban: 2min, max: 1d}
-    overrides: [{match: {tier: gold}, rate: 300/s, burst: 600}]
+    overrides: [{match: {tier: gold}, rate: 300/s, burst: 600, on_exceed: reject}]
   everyone: {rate: 2000/s, algorithm: sliding-window, sync: leased}
   renders: {match: {path: /render, door: gateway}, key: account, concurrency: 4, hold: {ttl: 5min}}
 
@@ -106,8 +106,8 @@ downstreams:
     mode: 50%
     backends: https://geo.example.org/v2/
     capacity: {contract: 40/s, budget: {amount: 900, per: month, price: 0.004}}
-    limits: {geocoder_pace: {rate: 30/s}}
-    quotas: {geocoder_bill: {limit: 180_000, period: month}}
+    limits: {geocoder_pace: {key: account, rate: 30/s}}
+    quotas: {geocoder_bill: {limit: 180_000, period: month, mode: enforce}}
     retry: {attempts: 3, budget: 5%}
 
 rooms:

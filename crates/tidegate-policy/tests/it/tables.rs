@@ -134,6 +134,26 @@ limits: {{paying: {{match: {{plan: pro}}, rate: 9/s}}}}"
 }
 
 #[test]
+fn nor_is_one_that_misses_it_by_punctuation_or_spacing() {
+    let with = |option: &str, cell: &str| {
+        let yaml = format!(
+            "attributes: {{id: {{}}, plan: {{lookup: {{file: t.csv, by: id}}, {option}}}}}
+limits: {{paying: {{match: {{plan: [pro, big_team, '1', '*']}}, rate: 9/s}}}}"
+        );
+        load(&yaml, format!("id,plan\na,pro\nb,{cell}\n").as_bytes()).map(drop)
+    };
+    for cell in ["pro.", "Pro ", "'pro'", "(pro)", "pro*", "pro。", "big team", "Big-Team"] {
+        let error = with("", cell).expect_err(cell);
+        assert!(error.cause().contains(&format!("has `{}`", cell.trim())), "{error}");
+        assert_eq!(with("lowercase: false", cell), Ok(()));
+    }
+    assert!(with("lowercase: true", "Pro.").unwrap_err().cause().contains("other punctuation"));
+    for cell in ["pro ", "pro+", "pro2", "bigteam", "-1", "?"] {
+        assert_eq!(with("", cell), Ok(()), "{cell}");
+    }
+}
+
+#[test]
 fn every_row_of_a_long_table_is_found() {
     let mut table = "api_key,tenant,plan\n".to_owned();
     (0..20_000).for_each(|n| writeln!(table, "key-{n},tenant-{},plan-{}", n / 3, n % 4).unwrap());

@@ -36,7 +36,7 @@ limits:
     fair_by: member
     overrides: [{match: {tier: gold}, rate: 300/s}, {match: {path: /routes/bulk}, cost: points}]
     penalty: {after: 50, within: 5s, ban: 2min}
-  renders: {match: {path: /render}, key: account, concurrency: 4, max_wait: 2s, refund_on: 5xx}
+  renders: {match: {path: /render}, key: account, concurrency: 4, max_wait: 2s}
 quotas:
   tiles:
     key: account
@@ -61,7 +61,7 @@ downstreams:
     mode: 50%
     backends: https://geo.example.org/v2/
     capacity: {contract: 40/s, budget: {amount: 900, per: month, price: 0.004}}
-    limits: {geocoder_pace: {rate: 30/s}}
+    limits: {geocoder_pace: {key: account, rate: 30/s}}
     retry: {}
 rooms:
   preview: {match: {path: /preview/*}, capacity: 800, opens_at: "2027-05-04T09:00:00+01:00"}

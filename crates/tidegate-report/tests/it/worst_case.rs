@@ -49,7 +49,7 @@ fn limit(rng: &mut Rng) -> String {
     );
     fields += rarely(rng, 4, &[", key: user"]);
     fields += rarely(rng, 6, &[", cost: 2", ", cost: 3"]);
-    fields += rarely(rng, 6, &[", mode: shadow", ", mode: 50%", ", on_exceed: degrade"]);
+    fields += rarely(rng, 6, &[", mode: shadow", ", on_exceed: degrade"]);
     if rng.u32(..3) == 0 {
         let rate = format!("rate: {}", rate(rng));
         let changes =
