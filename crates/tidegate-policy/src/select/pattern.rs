@@ -96,6 +96,14 @@ impl PathPattern {
         self.written.segments.iter().any(|segment| segment.is_param(name))
     }
 
+    /// Its fixed segments in lower case, by position. Whatever it [`covers`](Self::covers) has them too.
+    pub fn literals(&self) -> impl Iterator<Item = (usize, &str)> {
+        self.folded.segments.iter().enumerate().filter_map(|(place, segment)| match segment {
+            Segment::Literal(text) => Some((place, &**text)),
+            Segment::Param { .. } => None,
+        })
+    }
+
     /// Whether every path that fits `other` fits this pattern too. When in doubt, `false`.
     pub fn covers(&self, other: &Self) -> bool {
         let (wide, narrow) = (&self.folded, &other.folded);

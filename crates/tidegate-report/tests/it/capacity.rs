@@ -1,7 +1,7 @@
 //! Thresholds, worst cases and findings, on policies whose answers are worked out beside them.
 
 use serde_json::json;
-use tidegate::policy::{Loader, Policy};
+use tidegate::{Policy, policy::Loader};
 use tidegate_report::offline::capacity::{Review, Severity};
 
 #[track_caller]
@@ -63,7 +63,7 @@ fn the_worst_second_counts_bursts_edges_waits_leases_and_instances() {
         ("a: {rate: 10/s, match: {method: POST}}", redis, None),
         ("a: {rate: 10/s, overrides: {match: {path: /a}, cost: 0}}", redis, None),
         ("a: {rate: 10/s, key: ip}", redis, None),
-        ("a: {rate: 10/s, mode: 99%}", redis, None),
+        ("a: {rate: 0/s, key: ip, mode: 99%}", redis, None),
         ("a: {rate: 10/s, refund_on: 5xx}", redis, None),
         ("a: {rate: header.x-rate}", redis, None),
         ("a: {concurrency: 5}", redis, None),
@@ -251,10 +251,50 @@ fn rules_that_do_nothing_are_found() {
             ),
             ("limits: {a: {rate: 1/s, match: {plan: por}}}", &["unknown_value?"]),
             ("limits: {a: {rate: 5/s, cost: 6}}", &["never_passes"]),
-            ("limits: {a: {rate: 5/s, penalty: {}}}", &["dead_penalty?"]),
         ],
         "",
     );
+}
+
+#[test]
+fn a_wider_rule_is_found_among_others_whatever_it_matches_by() {
+    for (wide, narrow) in [
+        ("path: '/a/{id}/*'", "path: /A/1/b"),
+        ("path: /a/*.png", "path: /a/b.png"),
+        ("path: '*.png'", "path: /a/b.png"),
+        ("path: [/z, /a/*]", "path: [/a/b, /z], method: PUT"),
+        ("ip: 10.0.0.0/8", "ip: 10.1.2.3"),
+        ("host: '*.example.org'", "host: 'a*.example.org'"),
+        ("host: 'api.*'", "host: api.example.org"),
+        ("host: '*'", "host: é"),
+        ("method: GET, tenant: [north, south]", "method: HEAD, tenant: north, path: /a"),
+    ] {
+        let yaml = |wide, narrow| {
+            format!(
+                "limits:
+  other: {{rate: 1/s, match: {{path: /other, door: api}}}}
+  narrow: {{rate: 9/s, match: {{{narrow}}}}}
+  wide: {{rate: 5/s, match: {{{wide}}}}}"
+            )
+        };
+        assert_eq!(codes(&yaml(wide, narrow)), ["dead_rule?"], "{wide}");
+        assert_eq!(codes(&yaml(narrow, wide)), [""; 0], "{wide}");
+    }
+}
+
+#[test]
+fn a_cell_one_letter_from_a_condition_is_pointed_out() {
+    let (folder, yaml) = (
+        tempfile::tempdir().expect("a scratch folder"),
+        "attributes: {id: {}, plan: {lookup: {file: t.csv, by: id}}}
+limits: {a: {rate: 1/s, match: {plan: [pro, tier1]}}}",
+    );
+    let table = "id,plan\na,pro\nb,por\nc,tier1\nd,tier2\ne,pro+\nf,free\n";
+    std::fs::write(folder.path().join("t.csv"), table).expect("a scratch file");
+    let policy = Loader::default().folder(folder.path()).yaml(yaml).expect("the policy loads");
+    let [finding] = &Review::of(&policy).findings[..] else { panic!("one finding") };
+    assert_eq!(finding.message, "the table has `plan: por`, which no condition names");
+    assert_eq!(finding.help, "did you mean `pro` in that row?");
 }
 
 #[test]

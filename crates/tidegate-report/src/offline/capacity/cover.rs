@@ -5,6 +5,7 @@ use std::cell::Cell;
 use tidegate_policy::{Clause, Cost, Fields, Policy, Rule};
 
 use super::{
+    index::Index,
     region::Region,
     target::{Target, is_shadowed},
 };
@@ -57,6 +58,7 @@ pub(super) struct Search<'s, 'p> {
     target: &'s Target<'p>,
     /// Cheapest first.
     guards: Vec<&'s Guard<'p>>,
+    index: Index<'p>,
     /// The guards of the degraded path, for a guard's excess that goes on to the same backends.
     behind: Option<Box<Self>>,
     steps: Cell<u32>,
@@ -69,7 +71,8 @@ impl<'s, 'p> Search<'s, 'p> {
         let among = |guards: &'s [Guard<'p>], behind| {
             let mut guards = Vec::from_iter(guards);
             guards.sort_by_key(|guard| guard.most);
-            Self { target, guards, behind, steps: Cell::new(0) }
+            let index = Index::of(guards.iter().map(|guard| &guard.rule.matcher));
+            Self { target, guards, index, behind, steps: Cell::new(0) }
         };
         among(guards, Some(Box::new(among(behind, None))))
     }
@@ -85,12 +88,19 @@ impl<'s, 'p> Search<'s, 'p> {
         let sum =
             |chosen: &Chosen<'_, '_>| chosen.iter().map(|it| u128::from(it.most)).sum::<u128>();
         // The tightest rule for each part can add up to more than one rule over all of them.
-        let wide = (self.guards.iter().filter(|_| regions.len() > 1))
+        let wide = (regions.get(1).into_iter().flat_map(|region| self.matching(region)))
             .filter(|guard| regions.iter().all(|it| it.is_matched_by(&guard.rule.matcher)))
             .take(DEEPEST)
-            .filter_map(|guard| starting_with(vec![*guard]).ok());
+            .filter_map(|guard| starting_with(vec![guard]).ok());
         let by_parts = starting_with(Vec::new())?;
         Ok(wide.fold(by_parts, |best, other| std::cmp::min_by_key(best, other, sum)))
+    }
+
+    /// The guards whose `match` takes all of `region`, cheapest first.
+    fn matching(&self, region: &Region<'p>) -> Chosen<'s, 'p> {
+        let places = self.index.around(region);
+        let guards = places.iter().map(|place| self.guards[*place]);
+        guards.filter(|guard| region.is_matched_by(&guard.rule.matcher)).collect()
     }
 
     /// Adds to `chosen` what it takes to cover `region` without the guards whose hole it is.
@@ -103,9 +113,8 @@ impl<'s, 'p> Search<'s, 'p> {
         let has = |list: &Chosen<'_, '_>, guard: &Guard<'_>| {
             list.iter().any(|it| it.rule.id == guard.rule.id)
         };
-        let mut choices: Vec<_> = (self.guards.iter().copied())
-            .filter(|guard| region.is_matched_by(&guard.rule.matcher) && !has(passed, guard))
-            .collect();
+        let mut choices = self.matching(region);
+        choices.retain(|guard| !has(passed, guard));
         choices.sort_by_key(|guard| !has(chosen, guard));
 
         let mut uncovered = None;

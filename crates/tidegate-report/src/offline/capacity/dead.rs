@@ -1,45 +1,53 @@
 //! Rules, overrides and services that never do anything.
 
-use std::borrow::Cow;
-
-use ahash::{AHashMap, AHashSet};
 use tidegate_core::meter::{Algorithm, Denial, Meter};
 use tidegate_policy::{
-    Allowance, AttrId, Clause, Condition, Cost, IfMissing, Mode, OnExceed, Policy, Rule, Section,
-    Source, Table, Terms, nearest,
+    Allowance, Cost, IfMissing, Mode, OnExceed, Policy, Rule, Section, Service, Terms,
 };
 
-use super::{Finding, region::Region, target::Target};
+use super::{Finding, index::Index, region::Region, target::Target};
 use crate::offline::wording;
 
-pub(super) fn find(policy: &Policy, findings: &mut Vec<Finding>) {
-    for target in Target::all(policy).iter().filter(|target| target.regions.is_empty()) {
-        findings.push(Finding::error(
+/// A rule is held against no more of the others that take all of its requests.
+const MOST_RIVALS: usize = 1_000;
+
+pub(super) fn service(target: &Target<'_>) -> Option<Finding> {
+    target.regions.is_empty().then(|| {
+        Finding::error(
             "dead_service",
             &target.place,
             "no request reaches it: its `unless`, or an earlier service, takes them all",
             "the first service that fits is chosen, so put the narrower one first",
-        ));
-    }
-    let mut columns = Columns::new();
-    for rule in policy.rules.iter().filter(|rule| rule.section != Section::Direct) {
-        let at = wording::place(policy, rule);
-        let regions = Region::default().matching(&rule.matcher);
-        match never_met(policy, rule, &regions, &at) {
-            Some(finding) => findings.push(finding),
-            None => {
-                findings.extend(outdone(policy, rule, &regions, &at));
-                findings.extend(dead_overrides(rule, &regions, &at));
-                findings.extend(unknown_values(policy, rule, &at, &mut columns));
-                findings.extend(never_passes(rule, &at));
-                findings.extend(idle_penalty(rule, &at));
+        )
+    })
+}
+
+pub(super) fn find_rules<'p>(
+    policy: &'p Policy,
+    services: &Index<'p>,
+    findings: &mut Vec<Finding>,
+) {
+    for rules in policy.rules.chunk_by(|a, b| a.section == b.section) {
+        let index = Index::of(rules.iter().map(|rule| &rule.matcher));
+        for rule in rules.iter().filter(|rule| rule.section != Section::Direct) {
+            let at = wording::place(policy, rule);
+            let regions = Region::default().matching(&rule.matcher);
+            if let Some(finding) = never_met(policy, services, rule, &regions, &at) {
+                findings.push(finding);
+                continue;
             }
+            let places = index.around(&regions[0]);
+            let rivals = places.iter().take(MOST_RIVALS).map(|place| &rules[*place]);
+            findings.extend(outdone(rule, rivals, &regions, &at));
+            findings.extend(dead_overrides(rule, &regions, &at));
+            findings.extend(never_passes(rule, &at));
         }
     }
 }
 
 fn never_met<'p>(
     policy: &'p Policy,
+    services: &Index<'p>,
     rule: &Rule,
     regions: &[Region<'p>],
     at: &str,
@@ -47,7 +55,9 @@ fn never_met<'p>(
     let exempt = policy.exempt.any_of().unwrap_or_default();
     let is_top = rule.section == Section::Top;
     let is_served = |region: &Region<'p>| {
-        policy.services.iter().any(|service| !region.matching(&service.matcher).is_empty())
+        let takes_some = |service: &'p Service| !region.matching(&service.matcher).is_empty();
+        services.around(region).iter().any(|place| takes_some(&policy.services[*place]))
+            || policy.services.iter().any(takes_some)
     };
     if regions.is_empty() {
         let message = "its `unless` leaves out everything that its `match` takes";
@@ -77,20 +87,19 @@ fn plain_meter(rule: &Rule) -> Option<(&Meter, &Terms)> {
 
 /// A stricter rule refuses first, whatever the traffic.
 fn outdone<'p>(
-    policy: &'p Policy,
     rule: &Rule,
+    mut rivals: impl Iterator<Item = &'p Rule>,
     regions: &[Region<'p>],
     at: &str,
 ) -> Option<Finding> {
     let (meter, terms) = plain_meter(rule)?;
-    let stricter = policy.rules.iter().find(|other| {
+    let stricter = rivals.find(|other| {
         let Some((tight, tight_terms)) = plain_meter(other) else { return false };
         let counts_as_much = other.key.is_empty()
             || (&other.key, other.if_missing) == (&rule.key, rule.if_missing)
             || rule.if_missing != IfMissing::Ip && other.key.iter().all(|id| rule.key.contains(id));
-        let is_twin = tight == meter && other.key == rule.key && other.matcher == rule.matcher;
-        other.section == rule.section
-            && (other.id < rule.id || !is_twin)
+        let is_twin = || tight == meter && other.key == rule.key && other.matcher == rule.matcher;
+        (other.id < rule.id || !is_twin())
             && (tight_terms.mode, tight_terms.on_exceed) == (Mode::Enforce, OnExceed::Reject)
             && tight_terms.cost == terms.cost
             && other.limit().map(|it| it.sync) == rule.limit().map(|it| it.sync)
@@ -122,10 +131,13 @@ fn is_within(tight: &Meter, loose: &Meter) -> bool {
 }
 
 fn dead_overrides<'p>(rule: &'p Rule, regions: &[Region<'p>], at: &str) -> Vec<Finding> {
+    let overrides = Vec::from_iter(rule.overrides());
+    let matchers = Index::of(overrides.iter().map(|(matcher, _)| *matcher));
     let dead = rule.overrides().enumerate().filter_map(|(index, (matcher, fields))| {
         let parts: Vec<_> = regions.iter().flat_map(|region| region.matching(matcher)).collect();
         let is_forestalled = |part: &Region<'p>| {
-            let mut earlier = rule.overrides().take(index);
+            let places = matchers.around(part);
+            let mut earlier = places.iter().map_while(|place| overrides[..index].get(*place));
             earlier.any(|(first, its_fields)| {
                 its_fields.sets_all_of(fields) && part.is_taken_by(first)
             })
@@ -143,40 +155,6 @@ fn dead_overrides<'p>(rule: &'p Rule, regions: &[Region<'p>], at: &str) -> Vec<F
     dead.collect()
 }
 
-/// The values of each looked-up attribute, gathered once however many rules match on it.
-type Columns<'p> = AHashMap<AttrId, AHashSet<Cow<'p, str>>>;
-
-/// A value that the attribute's table never gives is most often a slip.
-fn unknown_values<'p>(
-    policy: &'p Policy,
-    rule: &Rule,
-    at: &str,
-    columns: &mut Columns<'p>,
-) -> Vec<Finding> {
-    let matchers = rule.overrides().map(|(matcher, _)| matcher).chain([&rule.matcher]);
-    let conditions = matchers.flat_map(|it| it.clauses()).flat_map(Clause::conditions);
-    let mut findings = Vec::new();
-    for condition in conditions {
-        let Condition::Value(id, texts) = condition else { continue };
-        let attribute = &policy.attributes[*id];
-        if !matches!(&attribute.source, Source::Lookup(it) if matches!(it.table, Table::File(_))) {
-            continue;
-        }
-        let known = || policy.attributes.known_values(*id);
-        let column = (columns.entry(*id))
-            .or_insert_with(|| known().map(|value| attribute.canonical(value.into())).collect());
-        for text in texts.exact().iter().filter(|_| !attribute.secret) {
-            if !column.contains(&**text) {
-                let message = format!("no row of the table has `{}: {text}`", attribute.name);
-                let help = nearest(text, known().take(1_000))
-                    .map_or("check its spelling".to_owned(), |it| format!("did you mean `{it}`?"));
-                findings.push(Finding::warning("unknown_value", at, message, help));
-            }
-        }
-    }
-    findings
-}
-
 fn never_passes(rule: &Rule, at: &str) -> Option<Finding> {
     let terms = rule.fixed_terms()?;
     let (Cost::Fixed(cost), Allowance::Rate(meter)) = (terms.cost, &terms.allowance) else {
@@ -186,12 +164,5 @@ fn never_passes(rule: &Rule, at: &str) -> Option<Finding> {
         let message =
             format!("its cost of {cost} is more than the {} that it ever holds", meter.burst());
         Finding::error("never_passes", at, message, "raise `burst` or `rate`, or lower `cost`")
-    })
-}
-
-fn idle_penalty(rule: &Rule, at: &str) -> Option<Finding> {
-    rule.limit()?.penalty.filter(|_| rule.key.is_empty()).map(|_| {
-        let message = "a shared counter is never banned, so the penalty never applies";
-        Finding::warning("dead_penalty", at, message, "give the rule a `key`")
     })
 }

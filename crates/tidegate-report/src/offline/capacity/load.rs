@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use ahash::AHashSet;
 use serde::Serialize;
 use tidegate_core::units::format_duration;
 use tidegate_policy::{IfMissing, OnStoreError, Rule};
@@ -10,6 +11,7 @@ use super::{
     Finding, Threshold,
     ceiling::{self, Ceiling},
     cover::{Guard, Search},
+    index::Index,
     target::Target,
 };
 use crate::offline::wording;
@@ -139,14 +141,14 @@ fn worst_case<'p>(target: &Target<'p>, interval: Duration, with_quotas: bool) ->
     match Search::new(target, &front.0, &behind.0).cover(&target.regions) {
         Ok(chosen) => {
             let all = front.0.iter().zip(&front.1).chain(behind.0.iter().zip(&behind.1));
-            let shares: Vec<_> = (all
-                .filter(|(guard, _)| chosen.iter().any(|it| it.rule.id == guard.rule.id)))
-            .map(|(guard, ceiling)| Share {
-                rule: guard.rule.name.to_string(),
-                most: ceiling.most,
-                arithmetic: ceiling.steps.clone(),
-            })
-            .collect();
+            let chosen: AHashSet<_> = chosen.iter().map(|guard| guard.rule.id).collect();
+            let shares: Vec<_> = (all.filter(|(guard, _)| chosen.contains(&guard.rule.id)))
+                .map(|(guard, ceiling)| Share {
+                    rule: guard.rule.name.to_string(),
+                    most: ceiling.most,
+                    arithmetic: ceiling.steps.clone(),
+                })
+                .collect();
             let most = shares.iter().fold(0u64, |sum, share| sum.saturating_add(share.most));
             WorstCase { most: Some(most), shares, unbounded: None }
         }
@@ -210,9 +212,11 @@ fn lone_offender<'p>(target: &Target<'p>, threshold: &Threshold) -> Option<Bound
     let rules = target.rules().filter(|rule| rule.limit().is_some());
     let bounded = rules.filter_map(|rule| bounded(target, rule, threshold.interval).ok());
     let (wide, narrow): (Vec<_>, Vec<_>) = bounded.partition(|(it, _)| it.most > threshold.safe);
+    let index = Index::of(narrow.iter().map(|(guard, _)| &guard.rule.matcher));
     wide.into_iter().filter(|(guard, _)| !guard.rule.key.is_empty()).find(|(guard, _)| {
         let regions = target.meeting(guard.rule);
-        !narrow.iter().any(|(other, _)| {
+        let places = regions.first().map(|region| index.around(region)).unwrap_or_default();
+        !places.iter().map(|place| &narrow[*place]).any(|(other, _)| {
             other.rule.key.iter().all(|id| guard.rule.key.contains(id))
                 && regions.iter().all(|region| other.holds_all(region))
         })

@@ -11,14 +11,17 @@ mod degraded;
 mod delay;
 mod finding;
 mod forgery;
+mod index;
 mod load;
 mod openapi;
 mod region;
 mod target;
 mod threshold;
+mod values;
 mod waiters;
 
 pub use finding::{Finding, Severity};
+use index::Index;
 pub use load::{Load, PerKey, Share, Verdict, WorstCase};
 pub use openapi::Endpoint;
 use serde::Serialize;
@@ -43,13 +46,16 @@ impl Review {
     pub fn of(policy: &Policy) -> Self {
         let mut review = Self::default();
         let findings = &mut review.findings;
-        for target in Target::all(policy) {
+        let services = Index::of(policy.services.iter().map(|service| &service.matcher));
+        for target in Target::all(policy, &services) {
             review.loads.push(load::assess(&target, findings));
             degraded::find(&target, findings);
             forgery::find_keys(&target, findings);
+            findings.extend(dead::service(&target));
         }
         forgery::find_exemptions(policy, findings);
-        dead::find(policy, findings);
+        dead::find_rules(policy, &services, findings);
+        values::find(policy, findings);
         if policy.mode == Mode::Shadow {
             findings.push(Finding::warning(
                 "shadow_mode",

@@ -1,11 +1,14 @@
 //! The writing endpoints of an API, and the limits that cover them.
 
+use std::collections::BTreeSet;
+
 use serde::Serialize;
 use serde_json::Value;
 use tidegate_policy::{AttrId, PathPattern, Policy};
 
 use super::{
     Finding,
+    index::Index,
     region::{Fact, Region},
     target::is_shadowed,
 };
@@ -31,6 +34,7 @@ pub(super) fn endpoints(
     let is_description = document.get("openapi").or(document.get("swagger")).is_some();
     let paths = (document["paths"].as_object().filter(|_| is_description))
         .ok_or("it is not an OpenAPI description: it needs `openapi` or `swagger`, and `paths`")?;
+    let rules = Index::of(policy.rule_set.ids().iter().map(|id| &policy.rule(*id).matcher));
     let mut endpoints = Vec::new();
     for (path, item) in paths.iter().filter(|(path, _)| !path.starts_with("x-")) {
         let item = match item["$ref"].as_str() {
@@ -43,7 +47,7 @@ pub(super) fn endpoints(
         for method in WRITING {
             let Some(operation) = item.get(method.to_ascii_lowercase()) else { continue };
             for server in servers(document, item, operation) {
-                let (endpoint, finding) = judge(policy, method, &server, path)?;
+                let (endpoint, finding) = judge(policy, &rules, method, &server, path)?;
                 endpoints.push(endpoint);
                 findings.extend(finding);
             }
@@ -96,6 +100,7 @@ fn with_defaults(url: String, variables: &Value) -> String {
 
 fn judge(
     policy: &Policy,
+    rules: &Index<'_>,
     method: &'static str,
     server: &Server,
     path: &str,
@@ -116,7 +121,9 @@ fn judge(
     let is_exempt =
         regions.iter().all(|it| it.is_within_any(policy.exempt.any_of().unwrap_or_default()));
     // An exception for some callers leaves the endpoint covered; one for the endpoint does not.
-    let matching = policy.rule_set.ids().iter().map(|id| policy.rule(*id)).filter(|rule| {
+    let places = BTreeSet::from_iter(regions.iter().flat_map(|it| rules.around(it).into_owned()));
+    let candidates = places.into_iter().map(|place| policy.rule(policy.rule_set.ids()[place]));
+    let matching = candidates.filter(|rule| {
         let meets = |it: &Region<'_>| {
             it.is_matched_by(&rule.matcher) && !it.is_within_any(rule.matcher.unless())
         };

@@ -35,6 +35,10 @@ impl<'p> Region<'p> {
         Self(facts)
     }
 
+    pub fn facts(&self) -> &[Fact<'p>] {
+        &self.0
+    }
+
     /// The same requests, with nothing known of their path.
     pub fn on_any_path(mut self, policy: &Policy) -> Self {
         let is_of_path = |id| {
@@ -120,7 +124,7 @@ impl<'p> Region<'p> {
 }
 
 impl<'p> Fact<'p> {
-    fn of(condition: &'p Condition) -> Vec<Self> {
+    pub fn of(condition: &'p Condition) -> Vec<Self> {
         match condition {
             Condition::Path(patterns) => patterns.iter().map(Self::Path).collect(),
             Condition::Ip(networks) => networks.iter().map(Self::Ip).collect(),

@@ -1,6 +1,6 @@
 use tidegate_policy::{Fields, Mode, OnExceed, Policy, Rule, RuleSet, Service, Upstream};
 
-use super::{region::Region, waiters::Waiters};
+use super::{index::Index, region::Region, waiters::Waiters};
 
 /// A service or a downstream, with the requests that can reach it and the rules in their way.
 pub(super) struct Target<'p> {
@@ -12,6 +12,8 @@ pub(super) struct Target<'p> {
     pub regions: Vec<Region<'p>>,
     /// Services that take their requests first.
     earlier: &'p [Service],
+    /// Over all the policy's services.
+    services: &'p Index<'p>,
     rules: Vec<&'p Rule>,
     /// The rules of its section that can make a request wait.
     pub waiters: Waiters<'p>,
@@ -22,35 +24,36 @@ pub(super) struct Target<'p> {
 }
 
 impl<'p> Target<'p> {
-    pub fn all(policy: &'p Policy) -> Vec<Self> {
-        let top = || Self {
+    pub fn all(policy: &'p Policy, services: &'p Index<'p>) -> impl Iterator<Item = Self> {
+        let top = move || Self {
             policy,
             place: "limits".to_owned(),
             service: None,
             upstream: None,
             regions: vec![Region::default()],
             earlier: &[],
+            services,
             rules: Vec::new(),
             waiters: Waiters::default(),
             degraded_waiters: Waiters::default(),
             takes_any_excess: false,
         };
-        let services = policy.services.iter().enumerate().map(|(index, service)| {
-            let earlier = &policy.services[..index];
-            let mut regions = Region::default().matching(&service.matcher);
-            regions.retain(|region| !earlier.iter().any(|it| region.is_taken_by(&it.matcher)));
+        let services = policy.services.iter().enumerate().map(move |(index, service)| {
             let (place, upstream) = (format!("services.{}", service.name), Some(&service.upstream));
-            Self { place, service: Some(service), upstream, regions, earlier, ..top() }
-                .behind(&policy.rule_set)
+            let earlier = &policy.services[..index];
+            let target = Self { place, service: Some(service), upstream, earlier, ..top() };
+            let mut regions = Region::default().matching(&service.matcher);
+            regions.retain(|region| !target.goes_to_an_earlier_service(region));
+            Self { regions, ..target }.behind(&policy.rule_set)
         });
-        let downstreams = policy.downstreams.iter().map(|downstream| {
+        let downstreams = policy.downstreams.iter().map(move |downstream| {
             let place = format!("downstreams.{}", downstream.name);
             Self { place, upstream: Some(&downstream.upstream), ..top() }
                 .behind(&downstream.rule_set)
         });
         let unserved = (policy.services.is_empty() && !policy.rule_set.is_empty())
             .then(|| top().behind(&policy.rule_set));
-        unserved.into_iter().chain(services).chain(downstreams).collect()
+        unserved.into_iter().chain(services).chain(downstreams)
     }
 
     fn behind(self, rule_set: &RuleSet) -> Self {
@@ -108,7 +111,13 @@ impl<'p> Target<'p> {
         let exempt = self.policy.exempt.any_of().unwrap_or_default();
         !self.is_downstream() && region.is_within_any(exempt)
             || self.service.is_some_and(|service| region.is_within_any(service.matcher.unless()))
-            || self.earlier.iter().any(|service| region.is_taken_by(&service.matcher))
+            || self.goes_to_an_earlier_service(region)
+    }
+
+    fn goes_to_an_earlier_service(&self, region: &Region<'p>) -> bool {
+        let places = self.services.around(region);
+        let mut earlier = places.iter().map_while(|place| self.earlier.get(*place));
+        earlier.any(|service| region.is_taken_by(&service.matcher))
     }
 }
 
