@@ -124,6 +124,42 @@ async fn a_limiter_a_ceiling_and_the_probes_own_limit_are_no_knee() {
     assert_eq!(short.await.ending, Ending::ProbeIsTheBottleneck);
 }
 
+/// Stops the whole probe for `stall` in each second, as a CPU quota does.
+async fn throttled(stall: u64, model: impl FnMut(f64) -> (f64, Answer) + Send + 'static) -> Report {
+    let throttle = tokio::spawn(async move {
+        loop {
+            tokio::time::sleep(Duration::from_millis(1_000 - stall)).await;
+            tokio::time::advance(Duration::from_millis(stall)).await;
+        }
+    });
+    let report = run(1e5, model).await;
+    throttle.abort();
+    report
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_probe_that_is_short_of_cpu_says_so_and_names_no_low_knee() {
+    for stall in [50, 100, 200, 400] {
+        let (mut queue, mut free_at) = (pool(8, |_| 0.01), 0.0f64);
+        let short_queue = move |now: f64| {
+            if free_at > now + 0.03 {
+                return (now, Answer::Status(503));
+            }
+            let answer = queue(now);
+            free_at = answer.0;
+            answer
+        };
+        for report in
+            [throttled(stall, pool(8, |_| 0.01)).await, throttled(stall, short_queue).await]
+        {
+            match report.ending {
+                Ending::ProbeIsTheBottleneck => assert!(report.message.contains("less busy")),
+                _ => assert_near(&report, 800.0),
+            }
+        }
+    }
+}
+
 #[tokio::test(start_paused = true)]
 async fn a_wrong_url_is_an_error_and_gets_no_load() {
     let target = Simulated(Arc::new(Mutex::new(|now| (now, Answer::Status(404)))), Instant::now());

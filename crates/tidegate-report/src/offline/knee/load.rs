@@ -24,16 +24,18 @@ pub(super) async fn run(target: &impl Target, rate: f64, calm: Duration) -> Step
     let hopeless = (4.0 * rate * slow_after(calm).as_secs_f64()) as usize + 20;
     let planned = (rate * length) as usize;
     let (start, mut in_flight, mut samples) = (Instant::now(), JoinSet::new(), Vec::new());
-    let (mut most_in_flight, mut is_cut_short) = (0, false);
+    let (mut held_back, mut is_cut_short, mut is_stuck) = (0, false, false);
     for serial in 0..planned {
         let due = start + Duration::from_secs_f64(serial as f64 / rate);
         if due > Instant::now() {
             sleep_until(due).await;
         }
+        // What a stall of the probe's own held back goes out at once, and is not the backend's queue.
+        held_back = held_back.max((due.elapsed().as_secs_f64() * rate) as usize);
         samples.extend(std::iter::from_fn(|| in_flight.try_join_next()).flatten());
-        most_in_flight = most_in_flight.max(in_flight.len());
-        if in_flight.len() > hopeless.min(MOST_IN_FLIGHT) || due.elapsed() > HOPELESS_LAG {
-            is_cut_short = true;
+        is_stuck = in_flight.len() > MOST_IN_FLIGHT || due.elapsed() > HOPELESS_LAG;
+        is_cut_short = is_stuck || in_flight.len() > hopeless + held_back;
+        if is_cut_short {
             break;
         }
         let target = target.clone();
@@ -45,8 +47,6 @@ pub(super) async fn run(target: &impl Target, rate: f64, calm: Duration) -> Step
     }
     samples.extend(in_flight.join_all().await);
     samples.sort_by_key(|sample| sample.due);
-    let is_out_of_room =
-        most_in_flight > MOST_IN_FLIGHT || samples.iter().any(|it| it.answer == Answer::NoSocket);
-    let fell_behind = is_cut_short && most_in_flight <= hopeless;
-    Step::judge(rate, calm, &samples, is_cut_short, is_out_of_room || fell_behind)
+    is_stuck |= samples.iter().any(|sample| sample.answer == Answer::NoSocket);
+    Step::judge(rate, calm, &samples, is_cut_short, is_stuck)
 }

@@ -9,6 +9,8 @@ const RISE: f64 = 1.6;
 /// The search ends when the bad step is within this of the good one.
 const CLOSE_ENOUGH: f64 = 1.07;
 const LIGHTEST: f64 = 0.2;
+/// A step that the probe itself spoilt is run again, up to this many times in all.
+const MOST_REPEATS: usize = 4;
 const MOST_STEPS: usize = 40;
 
 pub(super) struct Search {
@@ -34,7 +36,10 @@ impl Search {
             (Some(good), Some(bad)) if bad > good * CLOSE_ENOUGH => {
                 Some(rounded((good * bad).sqrt()))
             }
-            (Some(_), Some(bad)) => (self.at(bad).count() < 2).then_some(bad),
+            (Some(_), Some(bad)) => {
+                let judged = self.at(bad).filter(|it| it.outcome != StepOutcome::ProbeBehind);
+                (judged.count() < 2 && self.at(bad).count() < MOST_REPEATS).then_some(bad)
+            }
             (None, bad) => bad.map(|bad| rounded(bad / 3.0)).filter(|rate| *rate >= LIGHTEST),
         }
     }

@@ -8,6 +8,8 @@ use super::Answer;
 
 /// Less of a rise in latency than this is the noise of machines and networks.
 const NOISE: Duration = Duration::from_millis(30);
+/// A request that leaves later than this was held up by more than the timer.
+const LATE: Duration = Duration::from_millis(5);
 /// The share of requests that may fail in a healthy step.
 const TOLERATED: f64 = 0.02;
 
@@ -90,18 +92,27 @@ impl Step {
             [&samples[..third], &samples[samples.len() - third..]].map(|it| latency(it, 0.5));
         let is_slow =
             is_cut_short || late > slow_after(calm) || late > early + NOISE.max(calm * 2 / 5);
-        let is_common = |is: fn(&Sample) -> bool| {
-            later.iter().filter(|sample| is(sample)).count() as f64
-                > (TOLERATED * later.len() as f64).max(1.0)
+        let is_common = |among: &[&Sample], is: fn(&Sample) -> bool| {
+            among.iter().filter(|sample| is(sample)).count() as f64
+                > (TOLERATED * among.len() as f64).max(1.0)
         };
         // A probe that is short of CPU is as late to read an answer as to send a request.
         let lag = quantile(later.iter().map(|sample| sample.lag), 0.75);
-        let lag_explains_it = lag > NOISE / 6 && 8 * lag > late.saturating_sub(calm);
-        let outcome = if is_common(Sample::is_limited) {
+        let lag_explains_it = lag > LATE && 8 * lag > late.saturating_sub(calm);
+        // After a stall it sends in a bunch. A backend that keeps up may shed that bunch, or queue it
+        // for as long as the stall lasted.
+        let stall = quantile(samples.iter().map(|sample| sample.lag), 1.0);
+        let (all, evenly_sent) = (Vec::from_iter(later), evenly_sent(later));
+        let is_bad = |sample: &Sample| !sample.is_good();
+        let is_failing = is_common(&evenly_sent, is_bad);
+        let stall_explains_it = !is_failing
+            && (is_slow && stall > NOISE && stall >= late.saturating_sub(calm)
+                || is_common(&all, is_bad) && evenly_sent.len() < all.len() / 2);
+        let outcome = if is_common(&all, Sample::is_limited) {
             StepOutcome::Limited
-        } else if is_stuck || lag > 4 * NOISE || (is_slow && lag_explains_it) {
+        } else if is_stuck || lag > 4 * NOISE || (is_slow && lag_explains_it) || stall_explains_it {
             StepOutcome::ProbeBehind
-        } else if is_common(|sample| !sample.is_good()) {
+        } else if is_failing {
             StepOutcome::Failing
         } else if is_slow {
             StepOutcome::Slow
@@ -120,6 +131,18 @@ impl Step {
             outcome,
         }
     }
+}
+
+/// The samples that were neither late nor sent in the wake of one that was.
+fn evenly_sent(samples: &[Sample]) -> Vec<&Sample> {
+    let mut calm_from = Duration::ZERO;
+    let is_even = |sample: &&Sample| {
+        if sample.lag > LATE {
+            calm_from = calm_from.max(sample.due + 2 * sample.lag);
+        }
+        sample.due >= calm_from
+    };
+    samples.iter().filter(is_even).collect()
 }
 
 /// The good answers, over the time that they took to send or, if longer, to come back.
