@@ -12,6 +12,8 @@ use crate::{
     meter::{Algorithm, Meter},
 };
 
+/// How long use of a concurrency limit is remembered.
+pub const SLOT_HORIZON: Micros = 10 * crate::SECOND;
 const WAYS: usize = 4;
 /// A member with this share of the whole rate leaves half of the reserve.
 const HALF_WEIGHT_SHARE: f64 = 0.04;
@@ -82,8 +84,21 @@ impl Usage {
         }
     }
 
+    /// [`refused`](Self::refused) under a limit of `slots`. No more is owed than can be left in
+    /// hand, so the slots are soon in use again once the light members have gone.
+    pub fn refused_a_slot(&mut self, member: Member, cost: u64, slots: u64, now: Micros) {
+        self.refused(member, cost, SLOT_HORIZON, now);
+        let group = self.entry(member.group ^ GROUP_SALT, SLOT_HORIZON, now);
+        group.owed = group.owed.min(most_idle(slots) as f32 + 1.0);
+    }
+
+    /// How many of `slots` `member` must leave free, where nobody may queue for them.
+    pub fn slots_to_leave(&self, member: Member, slots: u64, now: Micros) -> u64 {
+        (self.owed_by(member, SLOT_HORIZON, now).round() as u64).min(most_idle(slots))
+    }
+
     /// What the light members of `member`'s group were refused, as far as `member` is to blame.
-    pub fn owed_by(&self, member: Member, horizon: Micros, now: Micros) -> f64 {
+    fn owed_by(&self, member: Member, horizon: Micros, now: Micros) -> f64 {
         let owed = self.read(member.group ^ GROUP_SALT, horizon, now).owed;
         f64::from(owed) * self.of(member, horizon, now).1
     }
@@ -114,6 +129,11 @@ impl Usage {
         let refill = meter.burst().max(16) as f64 / meter.rate().per_second().max(1e-9);
         ((2.0 * refill * crate::SECOND as f64) as Micros).min(crate::LONGEST)
     }
+}
+
+/// An idle slot is lost, and the chance that arrivals find none free falls steeply with each one kept.
+fn most_idle(slots: u64) -> u64 {
+    slots.isqrt().min((slots + 1) / 3)
 }
 
 /// How much of `meter`'s allowance `member` must leave in hand after taking `cost`.

@@ -10,7 +10,7 @@ mod retry;
 
 pub use breaker::{Breaker, BreakerSettings, BreakerState, Call, CallResult};
 pub use fading::Picker;
-pub use fair::{Member, Usage, reserve};
+pub use fair::{Member, SLOT_HORIZON, Usage, reserve};
 pub use pause::{Pause, Pushback};
 pub use queue::{Place, Rank, WaitQueue};
 pub use retry::{RetryBudget, backoff};

@@ -6,8 +6,8 @@ use std::sync::OnceLock;
 
 use parking_lot::Mutex;
 use tidegate_core::{
-    Micros, SECOND,
-    protect::{Member, Usage, reserve},
+    Micros,
+    protect::{Member, SLOT_HORIZON, Usage, reserve},
 };
 use tidegate_policy::{Allowance, AttrId};
 
@@ -17,8 +17,6 @@ use crate::engine::{Check, Decision, Manner};
 const SHARDS: usize = 16;
 /// 1.5 MB for each rule in all.
 const ENTRIES_IN_A_SHARD: usize = 4_096;
-/// How long use of a concurrency limit is remembered.
-const SLOT_HORIZON: Micros = 10 * SECOND;
 
 /// What the members of one rule's keys have had in this process. It takes no memory until used.
 #[derive(Default)]
@@ -46,7 +44,7 @@ pub(crate) fn narrow(decision: &mut Decision<'_>) {
                 check.usage = usage.of(member, horizon, now).0 as u32;
             }
             Allowance::Concurrency { slots, max_wait } => {
-                let reserve = (usage.owed_by(member, horizon, now).round() as u64).min(slots / 2);
+                let reserve = usage.slots_to_leave(member, slots, now);
                 let slots = (slots - reserve).max(check.cost.min(slots));
                 check.terms.to_mut().allowance = Allowance::Concurrency { slots, max_wait };
             }
@@ -60,10 +58,14 @@ pub(crate) fn count(decision: &Decision<'_>) {
     let is_counted = |check: &&Check<'_>| check.member != 0 && decision.manner != Manner::Peek;
     for check in decision.checks.iter().filter(is_counted) {
         let (usage, member, horizon) = usage_of(check);
-        if check.denial.is_some() {
-            usage.lock().refused(member, check.cost, horizon, decision.now);
-        } else if decision.refusal.is_none() {
-            usage.lock().served(member, check.cost, horizon, decision.now);
+        let (cost, now) = (check.cost, decision.now);
+        match (check.denial, check.terms.allowance) {
+            (Some(_), Allowance::Concurrency { slots, .. }) => {
+                usage.lock().refused_a_slot(member, cost, slots, now);
+            }
+            (Some(_), _) => usage.lock().refused(member, cost, horizon, now),
+            (None, _) if decision.refusal.is_some() => {}
+            (None, _) => usage.lock().served(member, cost, horizon, now),
         }
     }
 }

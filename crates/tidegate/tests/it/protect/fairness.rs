@@ -30,8 +30,8 @@ async fn light_users_get_through_and_the_rate_is_used() {
 
 #[tokio::test(start_paused = true)]
 async fn light_users_get_slots_and_the_slots_are_used() {
-    // With no queue, the only way to have a slot for a light user is to leave up to half of them idle.
-    for (max_wait, least_light, least_used) in [("1s", 0.99, 99.0), ("0s", 0.95, 50.0)] {
+    // With no queue, the only way to have a slot for a light user is to leave a few idle.
+    for (max_wait, least_light, least_used) in [("1s", 0.99, 99.0), ("0s", 0.95, 70.0)] {
         let yaml = limit(&format!("concurrency: 10, max_wait: {max_wait}, fair_by: query.user"));
         let (light, passed) = shared(&Stack::new(&yaml, as_the_path_says).await, "/200/100").await;
         assert!(
@@ -39,6 +39,22 @@ async fn light_users_get_slots_and_the_slots_are_used() {
             "{max_wait}: {light}, {passed} a second"
         );
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_crowd_that_has_gone_leaves_no_slots_idle() {
+    let stack = Stack::new(&limit("concurrency: 100, fair_by: query.user"), as_the_path_says).await;
+    let greedy = ("/200/1000?org=a&user=script", 300.0);
+    stack.load(5, [greedy]).await;
+    let crowd = (0..500).map(|user| stack.start(&format!("/200/1000?org=a&user=new{user}")));
+    answers(crowd.collect()).await;
+    let in_use = async |seconds| {
+        let before = stack.seen().len();
+        stack.load(seconds, [greedy]).await;
+        (stack.seen().len() - before) as f64 / seconds as f64
+    };
+    let (at_first, _, later) = (in_use(5).await, in_use(20).await, in_use(5).await);
+    assert!(at_first >= 88.0 && later >= 97.0, "{at_first}, then {later} of 100");
 }
 
 #[tokio::test(start_paused = true)]
