@@ -113,7 +113,7 @@ impl Shared {
             let latest = latest_departure(decision);
             tokio::select! {
                 biased;
-                () = self.keep_turn(decision) => pacer.catch_up(&self.durable).await,
+                () = self.keep_turn(decision) => pacer.glance(&self.durable, latest).await,
                 () = pacer.outlasts(booking) => {}
             }
             let now = self.clock.now();

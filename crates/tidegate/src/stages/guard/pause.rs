@@ -10,12 +10,15 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use siphasher::sip::SipHasher13;
 use tidegate_core::{
-    Micros, SECOND,
+    LONGEST, Micros, SECOND,
     meter::Meter,
     protect::{Pause, Picker, Pushback},
 };
 use tidegate_policy::Allowance;
-use tokio::sync::watch;
+use tokio::{
+    sync::{oneshot, watch},
+    time::timeout,
+};
 
 use crate::{
     Reason, Refusal, Retry, StoreError,
@@ -121,6 +124,21 @@ impl Pacer {
                 *own = if is_news { theirs } else { *own };
                 is_news
             });
+        }
+    }
+
+    /// [`catch_up`](Self::catch_up) for a call whose turn has come. A store that is slow or far away
+    /// must not cost it that turn, so a look that takes too long serves the calls after it.
+    pub async fn glance(self: &Arc<Self>, durable: &Arc<Durable>, latest: Micros) {
+        if durable.records.is_shared() {
+            let (pacer, store) = (Arc::clone(self), Arc::clone(durable));
+            let (done, looked) = oneshot::channel();
+            durable.start(async move {
+                pacer.catch_up(&store).await;
+                done.send(())
+            });
+            let spare = latest.saturating_sub(durable.clock.now()).min(LONGEST) / 2;
+            _ = timeout(Duration::from_micros(spare), looked).await;
         }
     }
 

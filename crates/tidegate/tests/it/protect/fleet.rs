@@ -81,6 +81,25 @@ async fn a_call_that_waits_on_another_instance_does_not_leave_into_the_pause() {
 
 #[tokio::test]
 #[ignore = "needs redis-server"]
+async fn a_store_that_stalls_costs_no_call_its_turn() {
+    let (redis, yaml) = (Server::start(), partner("limits: {pace: {rate: 1/6s, max_wait: 1min}}"));
+    let stack = Stack::new(&yaml, fine).await.beside(instance(&redis, &yaml).await);
+    stack.engine.check(call()).await.unwrap();
+    let waiter = stack.start("/");
+    while stack.engine.loads()[0].waiting == 0 && !waiter.is_finished() {
+        sleep(ms(1)).await;
+    }
+    redis.freeze();
+    assert_eq!(waiter.await.unwrap().status, 200);
+    assert!(
+        stack.engine.store_status().error.is_none(),
+        "it waited until the store counted as down"
+    );
+    redis.thaw();
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
 async fn after_a_pause_every_instance_books_at_the_slower_pace() {
     let (redis, yaml) = (Server::start(), partner("limits: {pace: {rate: 1/min, max_wait: 1h}}"));
     let fleet = three(&redis, &yaml, &Stack::new(&yaml, fine).await).await;
