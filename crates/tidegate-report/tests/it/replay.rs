@@ -95,6 +95,21 @@ fn slots_are_held_and_waited_for_in_virtual_time() {
 }
 
 #[test]
+fn a_request_waits_for_a_slot_as_long_as_its_own_override_says() {
+    for (method, rejected) in [("GET", 1), ("POST", 0), ("PUT", 1)] {
+        let mut traffic = Traffic::new(0);
+        for at in [0, 10] {
+            traffic.at(at, &[("path", "/"), ("method", method), ("duration_ms", "60000")]);
+        }
+        let overrides =
+            "{match: {method: POST}, max_wait: 2min}, {match: {method: PUT}, max_wait: 2s}";
+        let yaml =
+            format!("limits: {{a: {{concurrency: 1, max_wait: 1s, overrides: [{overrides}]}}}}");
+        assert_eq!(traffic.replay(&yaml).diagnosis.rejected, rejected, "{method}");
+    }
+}
+
+#[test]
 fn the_logged_status_earns_a_refund() {
     let mut traffic = Traffic::new(0);
     for (at, status) in (0..).zip(["200", "200", "200", "401", "401", "401"]) {

@@ -81,18 +81,11 @@ impl Driver<'_> {
         self.witness.expect(ending);
         match self.engine.check(&request).now_or_never() {
             Some(answer) => self.admit(answer, ending),
-            None => self.queue(bytes.to_vec(), self.longest_wait(&request)),
+            None => {
+                let longest_wait = at_once(self.engine.longest_slot_wait(&request));
+                self.queue(bytes.to_vec(), micros(longest_wait));
+            }
         }
-    }
-
-    /// The `max_wait` of the rule that has no slot for the request.
-    fn longest_wait(&self, request: &Replayed<'_>) -> Micros {
-        let (policy, refusal) = (self.engine.policy(), at_once(self.engine.peek(request)).err());
-        let Some(rule) = refusal.and_then(|refusal| policy.rule_named(refusal.scope())) else {
-            return 0;
-        };
-        let overridden = || rule.overrides().filter_map(|(_, fields)| fields.max_wait).max();
-        rule.fields().max_wait.or_else(overridden).map_or(0, micros)
     }
 
     fn queue(&mut self, bytes: Vec<u8>, longest_wait: Micros) {

@@ -107,7 +107,11 @@ impl Logs<'_> {
                 "{name}: the logs have no {lacking}, so a condition on it never holds."
             ));
         }
-        if rule.fields().refund_on.is_some() && !self.seen.status {
+        let members = rule.limit().into_iter().flat_map(|limit| limit.fair_by.iter().copied());
+        if let Some(lacking) = self.first_lacking(members) {
+            notes.push(format!("{name}: the logs have no {lacking}, so it is shared by address."));
+        }
+        if rule.all_fields().any(|fields| fields.refund_on.is_some()) && !self.seen.status {
             notes.push(format!("{name}: the logs have no status, so nothing is refunded."));
         }
         self.gap_of_whole_seconds(rule, notes)
@@ -171,8 +175,8 @@ fn tested_by(clause: &Clause) -> impl Iterator<Item = AttrId> {
 
 /// The attributes that hold a rule's numbers.
 fn numbers_in(fields: &Fields) -> impl Iterator<Item = AttrId> {
-    let rate = if let Some(Amount::Attribute(id)) = fields.rate { Some(id) } else { None };
-    let count = if let Some(Amount::Attribute(id)) = fields.count { Some(id) } else { None };
+    let (rate, count) =
+        (fields.rate.and_then(Amount::attribute), fields.count.and_then(Amount::attribute));
     let cost = if let Some(Cost::Attribute(id)) = fields.cost { Some(id) } else { None };
     [rate, count, cost].into_iter().flatten()
 }

@@ -17,7 +17,11 @@ use super::{
     counters::{Counters, Held},
     slots::Slot,
 };
-use crate::engine::{Check, Decision};
+use crate::{
+    Attributes, Engine,
+    engine::{Check, Decision, Manner},
+    stages::direct::Steer,
+};
 
 /// What a decision carries from one wait for a slot to its next try.
 ///
@@ -95,6 +99,24 @@ pub(super) fn max_slot_wait(check: &Check<'_>) -> Micros {
     match check.terms.allowance {
         Allowance::Concurrency { max_wait, .. } => max_wait,
         _ => 0,
+    }
+}
+
+impl Engine {
+    /// How long `request` may wait for the slots that it lacks now, for a caller that keeps the time.
+    #[doc(hidden)]
+    pub async fn longest_slot_wait(&self, request: impl Attributes) -> Duration {
+        struct Longest<'a>(&'a mut Micros);
+        impl Steer for Longest<'_> {
+            fn decided(&mut self, decision: &mut Decision<'_>) {
+                let lacking =
+                    decision.checks.iter().filter(|it| it.enforced && it.denial.is_some());
+                *self.0 = lacking.map(max_slot_wait).max().unwrap_or(0);
+            }
+        }
+        let mut longest = 0;
+        drop(self.0.decide(request, Manner::Peek, Longest(&mut longest)).await);
+        Duration::from_micros(longest)
     }
 }
 
