@@ -1,7 +1,8 @@
 //! The arithmetic of Tidegate: pure state machines that are handed the time.
 //!
 //! Nothing here reads a clock, does I/O or waits, so every behaviour can be tested as a timeline.
-//! Applications use the `tidegate` crate, which puts these behind keys, clocks and stores.
+//!
+//! This crate is internal to Tidegate, and may change in any release. Applications use `tidegate`.
 
 #[cfg(feature = "calendar")]
 pub mod calendar;

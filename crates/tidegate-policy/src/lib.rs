@@ -2,6 +2,8 @@
 //!
 //! YAML and the [`builder`] both give one tree of text, which is held against the grammar and
 //! compiled into a [`Policy`]. So both know the same fields and report the same mistakes.
+//!
+//! This crate is internal to Tidegate, and may change in any release. Applications use `tidegate`.
 
 pub mod builder;
 mod compile;

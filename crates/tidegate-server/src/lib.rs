@@ -1,6 +1,8 @@
 //! Tidegate's server: the gateway, the decision APIs and the admin port.
 //!
 //! [`run`] is what `tidegate serve` does. [`Server`] is the same without signals or live reload.
+//!
+//! This crate is internal to Tidegate, and may change in any release. Applications use `tidegate`.
 
 mod doors;
 mod error;

@@ -26,7 +26,11 @@
 //! | `rooms` | waiting rooms, and the verifier of their passes |
 //! | `tower`, `axum`, `tonic` | layers; the last two let them see the client's address |
 //! | `reqwest` | a middleware for calls to a downstream |
+//! | `idempotency` | replayed responses, in the layer |
 //! | `full` | all of these |
+//!
+//! What this reference shows is stable. Items that it hides are for Tidegate's own crates, and may
+//! change in any release.
 
 mod clock;
 mod limiter;
@@ -60,39 +64,50 @@ pub use adapters::UnknownDownstream;
 #[cfg(feature = "tower")]
 pub use adapters::{AdmitLayer, AdmitService, PaceLayer, PaceService};
 pub use clock::{Clock, ManualClock};
-#[cfg(feature = "engine")]
-pub use engine::{
-    Admission, Bulletin, Check, Engine, EngineBuilder, EngineError, Event, Observer, Outcome,
-    Permit, PermitError, PermitId, Reason, Recovery, Refusal, Repeat, RuleLoad, Standing,
-    StoreStatus,
-};
-#[cfg(feature = "engine")]
-pub use fingerprint::{Fingerprint, NotAFingerprint};
-pub use limiter::{Allowance, Limited, Limiter, LimiterBuilder};
-#[cfg(feature = "engine")]
-pub use request::{Attributes, Found, Repeatable, Request, parse_address};
-pub use retry::Retry;
-#[cfg(feature = "engine")]
-pub use stages::direct::{Descriptor, DescriptorStatus, Hits, Ruling, Throttled};
-#[cfg(feature = "engine")]
-pub use stages::guard::{OverloadStatus, Protection, StepStatus};
-#[cfg(feature = "rooms")]
-pub use stages::room as rooms;
-#[cfg(feature = "engine")]
-pub use store::StoreError;
-#[cfg(feature = "engine")]
-pub use tidegate_core::protect::BreakerState;
-
 #[cfg(feature = "redis")]
 pub use engine::migrate;
-#[cfg(feature = "ledger")]
-pub use store::ledger::{restore, verify_backup};
+#[cfg(feature = "engine")]
+pub use engine::{
+    Admission, Engine, EngineBuilder, EngineError, Outcome, Permit, PermitError, PermitId, Reason,
+    Refusal, RuleLoad, Standing, StoreStatus,
+};
+pub use limiter::{Allowance, Limited, Limiter, LimiterBuilder};
+pub use retry::Retry;
+#[cfg(feature = "rooms")]
+pub use stages::room as rooms;
 pub use tidegate_core::{
     meter::{Algorithm, MeterError},
     units::{Rate, UnitError},
 };
 #[cfg(feature = "engine")]
-pub use tidegate_policy::{self as policy, Door, Policy};
+pub use {
+    request::{Attributes, Request},
+    stages::guard::{OverloadStatus, Protection, StepStatus},
+    store::StoreError,
+    tidegate_core::protect::BreakerState,
+    tidegate_policy::{Door, Policy},
+};
+
+/// Making a [`Policy`] in code or from YAML, and the few of its parts that answers refer to.
+#[cfg(feature = "engine")]
+pub mod policy {
+    #[cfg(feature = "yaml")]
+    pub use tidegate_policy::Loader;
+    pub use tidegate_policy::{FixedResponse, Mode, PolicyError, StepAction, builder};
+}
+
+// For Tidegate's own crates, which are released in step with this one.
+#[cfg(feature = "ledger")]
+#[doc(hidden)]
+pub use store::ledger::{restore, verify_backup};
+#[cfg(feature = "engine")]
+#[doc(hidden)]
+pub use {
+    engine::{Bulletin, Check, Event, Observer, Recovery, Repeat},
+    fingerprint::{Fingerprint, NotAFingerprint},
+    request::{Found, Repeatable, parse_address},
+    stages::direct::{Descriptor, DescriptorStatus, Hits, Ruling, Throttled},
+};
 
 #[cfg(doctest)]
 #[doc = include_str!("../../../README.md")]

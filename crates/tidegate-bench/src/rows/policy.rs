@@ -6,10 +6,7 @@
 use std::{fmt::Write, fs, path::PathBuf, time::Instant};
 
 use tempfile::TempDir;
-use tidegate::{
-    Policy,
-    policy::{Lookup, Source, Table},
-};
+use tidegate_policy::{Lookup, Policy, Source, Table};
 
 use crate::{Result, figure::Figure, paired::paired};
 

@@ -44,6 +44,7 @@ impl Algorithm {
     }
 
     /// Whether it has a burst and can warm up.
+    #[doc(hidden)]
     pub fn is_bucket(self) -> bool {
         matches!(self, Self::TokenBucket | Self::LeakyBucket)
     }

@@ -40,6 +40,7 @@ impl Rate {
     }
 
     /// [`period`](Self::period) in microseconds.
+    #[doc(hidden)]
     pub fn period_micros(self) -> Micros {
         self.period
     }
@@ -50,6 +51,7 @@ impl Rate {
     }
 
     /// The count as it was written, rounded down and at least one: a bucket's default burst.
+    #[doc(hidden)]
     pub fn written_count(self) -> u64 {
         (self.count / self.stretch).max(1)
     }

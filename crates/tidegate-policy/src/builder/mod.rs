@@ -5,7 +5,8 @@
 //! reached with `set`. Mistakes are reported by [`PolicyBuilder::build`], as for a file.
 //!
 //! ```
-//! use tidegate_policy::{Policy, builder::{Attribute, Limit, Match, Override}};
+//! # use tidegate_policy::{Policy, builder};
+//! use builder::{Attribute, Limit, Match, Override};
 //!
 //! let policy = Policy::builder()
 //!     .attribute("api_key", Attribute::from_any(["header.x-api-key", "bearer"]))
@@ -20,7 +21,7 @@
 //!             .with(Override::when(Match::new().is("plan", "pro")).rate("500/s")),
 //!     )
 //!     .build()?;
-//! assert_eq!(policy.rules.len(), 2);
+//! # assert_eq!(policy.rules.len(), 2);
 //! # Ok::<(), tidegate_policy::PolicyError>(())
 //! ```
 

@@ -10,7 +10,11 @@ mod status;
 mod summary;
 
 pub use exposition::METRICS_TYPE;
-pub use guard::{Breaker, Gate, GateStep, Guard};
-pub use history::Window;
-pub use monitor::{Call, Monitor};
-pub use status::{Load, Rates, Status, UpstreamStatus};
+pub use monitor::Monitor;
+#[doc(hidden)]
+pub use {
+    guard::{Breaker, Gate, GateStep, Guard},
+    history::Window,
+    monitor::Call,
+    status::{Load, Rates, Status, UpstreamStatus},
+};

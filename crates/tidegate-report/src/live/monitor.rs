@@ -113,6 +113,7 @@ impl Monitor {
 
     /// Starts timing a call to a backend of the service or downstream `name`.
     #[inline]
+    #[doc(hidden)]
     pub fn call<'a>(&'a self, name: &'a str, is_retry: bool) -> Call<'a> {
         self.count_call(name, |calls| {
             *(if is_retry { &mut calls.retries } else { &mut calls.first_tries }) += 1;
@@ -131,6 +132,7 @@ impl Monitor {
     }
 
     /// What has happened in `window`, on every instance that shares the engine's store.
+    #[doc(hidden)]
     pub async fn status(&self, engine: &Engine, window: Window) -> Status {
         let notes = match engine.bulletin(self.instance) {
             Some(bulletin) => bulletin.read(window as u8).await,

@@ -1,7 +1,7 @@
 //! What an operator can ask of a running engine and do to it: bans, the rollback switch, grants,
 //! usage, and one key's state and numbers.
 //!
-//! A *subject* is a list of attributes by name. A value may be given as the [`Fingerprint`](crate::Fingerprint)
+//! A *subject* is a list of attributes by name. A value may be given as the fingerprint
 //! that reports show for it. Every change is durable when its call returns, and is logged with its origin.
 //!
 //! ```

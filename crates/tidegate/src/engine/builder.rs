@@ -55,12 +55,13 @@ impl EngineBuilder {
 
     /// Makes Redis count in the engine's [`clock`](Self::clock) instead of its own. This is for
     /// tests: instances whose clocks differ would no longer agree.
+    #[doc(hidden)]
     pub fn pin_store_clock(mut self) -> Self {
         self.pins_store_clock = true;
         self
     }
 
-    /// Shows every decision to `observer`.
+    /// Shows every decision to `observer`, such as the `Monitor` of `tidegate-report`.
     pub fn observer(mut self, observer: Arc<dyn Observer>) -> Self {
         self.observer = Some(observer);
         self
@@ -73,6 +74,7 @@ impl EngineBuilder {
     }
 
     /// Asks no URL and verifies no token: such attributes are absent unless they are given by name.
+    #[doc(hidden)]
     pub fn offline(mut self) -> Self {
         self.is_offline = true;
         self

@@ -41,6 +41,7 @@ impl Stored for Note {
 
 impl Engine {
     /// The fleet's notes, if the store is shared. `author` is a random number that stands for this instance.
+    #[doc(hidden)]
     pub fn bulletin(&self, author: u64) -> Option<Bulletin<'_>> {
         self.0.records.is_shared().then_some(Bulletin { shared: &self.0, author })
     }

@@ -210,6 +210,7 @@ impl Engine {
 
     /// Reads the policy in force, more cheaply than [`policy`](Self::policy) does.
     #[inline]
+    #[doc(hidden)]
     pub fn with_policy<T>(&self, read: impl FnOnce(&Arc<Policy>) -> T) -> T {
         read(&self.0.generation.load().policy)
     }
@@ -220,6 +221,7 @@ impl Engine {
     }
 
     /// The engine's clock.
+    #[doc(hidden)]
     pub fn clock(&self) -> &Clock {
         &self.0.clock
     }
@@ -230,6 +232,7 @@ impl Engine {
     }
 
     /// Whether [`close`](Self::close) has been called.
+    #[doc(hidden)]
     pub fn is_closed(&self) -> bool {
         self.0.is_closed.load(Relaxed)
     }

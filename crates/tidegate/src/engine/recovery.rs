@@ -60,6 +60,7 @@ impl Admission {
 
     /// Whether an attempt that is answered with `status` is one for [`Engine::recover`].
     #[inline]
+    #[doc(hidden)]
     pub fn has_failed(&self, status: u16) -> bool {
         self.attempt()
             .is_some_and(|attempt| is_failure(status) || status == 429 && attempt.is_downstream())
@@ -73,6 +74,7 @@ impl Admission {
     /// This admission without its [`standing`](Self::standing), so that a third party's response keeps
     /// its own rate headers. Client libraries act on those.
     #[must_use]
+    #[doc(hidden)]
     pub fn without_standing(self) -> Self {
         Self { standing: None, ..self }
     }
@@ -137,6 +139,7 @@ impl Engine {
     ///
     /// Before this gives [`Recovery::Again`] it has waited: a random pause, and a downstream's pace, whose rules
     /// are charged anew. Where there was no answer at all, give the status 502, or 504 for a time-out.
+    #[doc(hidden)]
     pub async fn recover(
         &self,
         admission: &mut Admission,

@@ -1,4 +1,4 @@
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use tidegate_core::Micros;
 
@@ -46,11 +46,6 @@ impl Standing {
     /// How long until the whole allowance is back. In a refusal, the retry time.
     pub fn reset(&self) -> Duration {
         Duration::from_micros(self.reset)
-    }
-
-    /// [`reset`](Self::reset) as an instant.
-    pub fn reset_at(&self) -> SystemTime {
-        SystemTime::UNIX_EPOCH + Duration::from_micros(self.now + self.reset)
     }
 
     /// How long until [`remaining`](Self::remaining) grows. In a refusal, the retry time.

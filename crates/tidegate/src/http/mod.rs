@@ -38,14 +38,22 @@ pub(crate) mod room;
 mod view;
 mod written;
 
-pub use admitted::{Admitted, COST, DEGRADED, PERMIT};
-pub use client_ip::client_ip;
-pub use fields::{bearer, cookie, header};
-pub use form::urlencoded;
-pub use outcome::{SIGNALS, outcome_of, parse_signals};
+pub use admitted::Admitted;
 pub use prefetch::Prefetched;
-pub use rate_headers::{add_rate_headers, list_rate_headers};
-pub use refusal::{fallback_response, fixed_response, json_refusal, refuse, whole_millis};
-#[cfg(feature = "rooms")]
-pub use room::{is_room_call, room_call};
+pub use refusal::refuse;
 pub use view::{Arrival, admit};
+
+// For Tidegate's own server.
+#[cfg(feature = "rooms")]
+#[doc(hidden)]
+pub use room::{is_room_call, room_call};
+#[doc(hidden)]
+pub use {
+    admitted::{COST, DEGRADED, PERMIT},
+    client_ip::client_ip,
+    fields::{bearer, cookie, header},
+    form::urlencoded,
+    outcome::{SIGNALS, outcome_of, parse_signals},
+    rate_headers::{add_rate_headers, list_rate_headers},
+    refusal::{fallback_response, fixed_response, json_refusal, whole_millis},
+};

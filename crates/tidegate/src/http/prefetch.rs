@@ -60,6 +60,7 @@ impl<B: Body<Data = Bytes> + Unpin> Prefetched<B> {
 
     /// Reads a body that states a length of at most `most` bytes. Until it has been read, the end of
     /// its connection is hidden behind it.
+    #[doc(hidden)]
     pub async fn read_ahead(&mut self, most: usize) {
         if self.rest.size_hint().exact().is_some_and(|length| (1..=most as u64).contains(&length)) {
             self.fetch(most).await;

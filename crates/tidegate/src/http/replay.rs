@@ -63,6 +63,7 @@ fn site(host: Found<'_>) -> Option<String> {
 impl Permit {
     /// Whether the request has an `Idempotency-Key`, and [`Admitted`](super::Admitted) will store its response.
     #[inline]
+    #[doc(hidden)]
     pub fn stores_response(&self) -> bool {
         self.0.as_ref().is_some_and(|entries| entries.claim.is_some())
     }

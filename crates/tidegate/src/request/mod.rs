@@ -13,50 +13,59 @@ use crate::stages::idempotency::Exchange;
 
 /// A request, as the engine reads it. Each attribute is asked for only when a rule needs it.
 ///
-/// [`Request`] and arrays of name and value pairs implement it. Implement it to decide on a type of
-/// your own without copying out of it.
+/// [`Request`] and arrays of name and value pairs implement it. Its methods are not part of the
+/// stable interface: to decide on a type of your own, lend its fields to a [`Request`].
 pub trait Attributes {
     /// The request's own value for `attribute`.
     ///
     /// For [`Found::Absent`], the engine goes on to the attribute's `from`, `lookup`, token or `default`.
+    #[doc(hidden)]
     fn get(&self, attribute: &Attribute) -> Found<'_>;
 
     /// The client's address.
+    #[doc(hidden)]
     fn ip(&self, _settings: &ClientIp) -> Option<IpAddr> {
         None
     }
 
     /// The path, as it was sent.
+    #[doc(hidden)]
     fn path(&self) -> Option<&str> {
         None
     }
 
     /// The way by which the request came.
+    #[doc(hidden)]
     fn door(&self) -> Door {
         Door::Library
     }
 
     /// What the request says it costs.
+    #[doc(hidden)]
     fn cost(&self) -> Option<u64> {
         None
     }
 
     /// The downstream that is about to be called, whose rules then apply in place of the top-level ones.
+    #[doc(hidden)]
     fn downstream(&self) -> Option<&str> {
         None
     }
 
     /// Whether it is a browser's CORS preflight.
+    #[doc(hidden)]
     fn is_preflight(&self) -> bool {
         false
     }
 
     /// Whether it can be told to wait. If not, every `max_wait` is zero for it.
+    #[doc(hidden)]
     fn may_wait(&self) -> bool {
         true
     }
 
     /// Its idempotency key, if a repeat of it is to get the first admission and no second charge.
+    #[doc(hidden)]
     fn repeatable(&self) -> Option<Repeatable> {
         None
     }
@@ -69,6 +78,7 @@ pub trait Attributes {
 
     /// Reads up to `most` bytes of the body, after [`get`](Self::get) answered [`Found::NeedsBody`].
     #[expect(async_fn_in_trait, reason = "a decision is `Send` exactly when its request is")]
+    #[doc(hidden)]
     async fn read_body(&mut self, _most: usize)
     where
         Self: Sized,
@@ -78,6 +88,7 @@ pub trait Attributes {
     /// Waits for a short body, and says whether all of the body is at hand. Only then is the time
     /// to the answer the backend's own.
     #[expect(async_fn_in_trait, reason = "a decision is `Send` exactly when its request is")]
+    #[doc(hidden)]
     async fn gather_body(&mut self) -> bool
     where
         Self: Sized,

@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use tempfile::TempDir;
-use tidegate::{Algorithm, Descriptor, Hits, Retry, Ruling, policy::ratelimit::Unit};
+use tidegate::{Algorithm, Descriptor, Hits, Retry, Ruling};
 use tidegate_core::meter::{Meter, MeterOptions};
+use tidegate_policy::ratelimit::Unit;
 
 use crate::rig::{Rig, after_ms, at_once, limits, ms};
 

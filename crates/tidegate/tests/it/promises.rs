@@ -4,10 +4,8 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use proptest::{collection::vec, prelude::*, sample::select};
-use tidegate::{
-    Algorithm, Request, Retry,
-    policy::{Allowance, Door},
-};
+use tidegate::{Algorithm, Request, Retry};
+use tidegate_policy::{Allowance, Door};
 
 use crate::rig::{Rig, limits, ms, on_tokio_time, seeded, user};
 

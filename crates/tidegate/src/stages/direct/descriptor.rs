@@ -77,6 +77,7 @@ impl Engine {
     ///
     /// A domain of `api.envoy.config` is matched as envoyproxy/ratelimit would match it. In any other,
     /// the entries are one request's attributes, and the policy's own rules decide.
+    #[doc(hidden)]
     pub async fn check_descriptors(&self, domain: &str, descriptors: &[Descriptor<'_>]) -> Ruling {
         let generation = self.0.generation.load();
         let mut tally = Tally::new(&generation.policy, domain, descriptors);

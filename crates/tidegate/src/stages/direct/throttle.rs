@@ -34,6 +34,7 @@ impl Engine {
     /// # Panics
     /// If the policy has no `resp`.
     #[inline]
+    #[doc(hidden)]
     pub async fn throttle(
         &self,
         key: &[u8],
