@@ -13,7 +13,7 @@ use hyper::body::Incoming;
 use pin_project_lite::pin_project;
 
 use super::client::{Client, InProgress};
-use super::patience::Protocol;
+use super::patience::{Order, Protocol};
 use super::request_body::RequestBody;
 use super::stream_task;
 
@@ -61,6 +61,9 @@ impl<B, F: Future<Output = Response<B>>> Future for Answer<F> {
     #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let this = self.project();
+        if this.in_progress.as_ref().is_some_and(|it| it.0.order.get() == Order::Abort) {
+            return Poll::Pending;
+        }
         let mut response = ready!(this.response.poll(cx));
         let in_progress = this.in_progress.take().expect("a finished future is not polled");
         let client = &*in_progress.0;

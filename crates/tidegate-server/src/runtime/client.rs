@@ -102,7 +102,7 @@ impl Client {
 
     pub(super) fn sample(&self) -> Sample {
         let traffic = &*self.traffic;
-        let busy = self.in_progress.get() > 0;
+        let busy = self.is_busy();
         let sample = Sample {
             protocol: self.protocol.get(),
             requests: self.requests.get(),
@@ -124,6 +124,11 @@ impl Client {
         }
     }
 
+    #[inline]
+    pub(super) fn is_busy(&self) -> bool {
+        self.in_progress.get() > 0
+    }
+
     /// Has it give up its buffers until its next request.
     pub(super) fn let_rest(&self) {
         if self.stays_awake.replace(false) {
@@ -134,7 +139,7 @@ impl Client {
     /// Whether it is to give up its buffers, and nothing of a message is under way.
     #[inline]
     pub(super) fn should_rest(&self) -> bool {
-        !self.stays_awake.get() && self.in_progress.get() == 0 && self.traffic.is_between_messages()
+        !self.stays_awake.get() && !self.is_busy() && self.traffic.is_between_messages()
     }
 
     fn wake(&self) {

@@ -83,10 +83,17 @@ async fn serve_http1<H: Handler>(
     let has_answered = Cell::new(false);
     let service = service_fn(|request| {
         has_answered.set(true);
+        // After a stall, the backlog is full of requests whose clients have given up.
+        if client.has_left() {
+            client.give(Order::Abort);
+        }
         answer(handler, request, client, Protocol::Http1)
     });
     let mut builder = http1::Builder::new();
-    builder.header_read_timeout(None).max_buf_size(MAX_BUFFER);
+    // To notice a client that leaves, hyper would read during each request, into a new buffer.
+    // Without TLS a look at the socket does as well, and an answer that is ready needs none.
+    let watches_socket = !client.is_secure();
+    builder.header_read_timeout(None).max_buf_size(MAX_BUFFER).half_close(watches_socket);
     if H::IS_BRIEF {
         builder.writev(false);
     }
@@ -98,6 +105,9 @@ async fn serve_http1<H: Handler>(
             connection.as_mut().graceful_shutdown();
         }
         let polled = connection.as_mut().poll(cx);
+        if polled.is_pending() && watches_socket && client.is_busy() {
+            return client.traffic.poll_end(cx).map(|()| Ok(false));
+        }
         if polled.is_ready() || is_finishing || !has_answered.get() || !client.should_rest() {
             return polled.map_ok(|()| false);
         }

@@ -1,6 +1,7 @@
 //! A socket to a client or a backend. It notes what passes through it, so that the watchdog needs no
 //! timers, and its small writes go by the worker's [outbox](super::outbox).
 
+use std::future::poll_fn;
 use std::io::{self, IoSlice};
 use std::pin::{Pin, pin};
 use std::sync::Arc;
@@ -11,7 +12,7 @@ use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite, Interest, ReadBuf};
 use tokio::net::TcpStream;
 use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
-use tokio::task::coop::has_budget_remaining;
+use tokio::task::coop::{has_budget_remaining, unconstrained};
 
 use super::outbox::{self, Unsent};
 
@@ -62,8 +63,21 @@ impl Traffic {
         self.writer.as_ref().expect("the writer is taken only on drop").as_ref()
     }
 
+    /// Ready once the peer has closed its side and all that it sent has been read.
+    pub fn poll_end(&self, cx: &mut Context<'_>) -> Poll<()> {
+        let peek = poll_fn(|cx| self.stream().poll_peek(cx, &mut ReadBuf::new(&mut [0])));
+        // Out of budget, it would not leave the task on the socket's list, as `waiter` counts on.
+        match ready!(pin!(unconstrained(peek)).poll(cx)) {
+            Ok(1..) => Poll::Pending,
+            Ok(0) | Err(_) => Poll::Ready(()),
+        }
+    }
+
     /// Whether the peer has closed its side, even if bytes from it remain unread.
     pub fn peer_left(&self) -> bool {
+        if !is_readable(self.stream()) {
+            return false;
+        }
         let readiness = pin!(self.stream().ready(Interest::READABLE));
         match readiness.poll(&mut Context::from_waker(Waker::noop())) {
             Poll::Ready(Ok(ready)) => ready.is_read_closed(),
@@ -71,6 +85,12 @@ impl Traffic {
             Poll::Pending => false,
         }
     }
+}
+
+/// What tokio last heard from the kernel. It takes no lock and no system call.
+#[inline]
+fn is_readable(stream: &TcpStream) -> bool {
+    stream.try_io(Interest::READABLE, || Ok(())).is_ok()
 }
 
 impl Drop for Traffic {
@@ -141,7 +161,7 @@ impl AsyncRead for Socket {
         let waker = cx.waker();
         let asker = waker.data().addr();
         if ((asker != 0 && asker == self.waiter) || waker.will_wake(Waker::noop()))
-            && self.traffic.stream().try_io(Interest::READABLE, || Ok(())).is_err()
+            && !is_readable(self.reader.as_ref())
         {
             return Poll::Pending;
         }

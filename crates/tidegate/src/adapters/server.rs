@@ -17,7 +17,7 @@ use crate::{
     Engine, Outcome, Recovery, Repeat,
     http::{
         Admitted, Arrival, DEGRADED, PERMIT, Prefetched, SIGNALS, admit, fallback_response,
-        fixed_response, outcome_of, refuse,
+        fixed_response, outcome_of, remove_if_present, refuse,
     },
 };
 
@@ -108,11 +108,11 @@ where
                         .map(Admitted::fixed));
                 }
             };
-            request.headers_mut().remove(DEGRADED);
+            remove_if_present(request.headers_mut(), DEGRADED);
             if admission.degraded() {
                 request.headers_mut().insert(DEGRADED, HeaderValue::from_static("1"));
             }
-            request.headers_mut().remove(PERMIT);
+            remove_if_present(request.headers_mut(), PERMIT);
             request.headers_mut().extend(admission.permit.hold().map(|hold| (PERMIT, hold.into())));
             if let Some(answer) = admission.degraded_answer().map(fixed_response) {
                 admission.permit.sent();
@@ -135,7 +135,7 @@ where
                 }
             }
             let mut response = Admitted::response(admission, answer?);
-            response.headers_mut().remove(SIGNALS);
+            remove_if_present(response.headers_mut(), SIGNALS);
             response.body_mut().stored().await;
             Ok(response)
         })

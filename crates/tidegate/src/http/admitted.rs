@@ -11,7 +11,7 @@ use http_body::{Body, Frame, SizeHint};
 use pin_project_lite::pin_project;
 
 use super::replay::Recording;
-use super::{SIGNALS, add_rate_headers, outcome_of};
+use super::{SIGNALS, add_rate_headers, outcome_of, remove_if_present};
 use crate::{Admission, Outcome, Permit, PermitId};
 
 /// The response header in which a backend states a request's true cost.
@@ -59,7 +59,7 @@ impl<B> Admitted<B> {
             let stated = response.extensions_mut().remove::<Outcome>();
             let outcome = outcome_of(&admission, response.status(), response.headers(), stated);
             admission.permit.answered(&outcome);
-            response.headers_mut().remove(SIGNALS);
+            remove_if_present(response.headers_mut(), SIGNALS);
             if let Some(claim) =
                 admission.permit.0.as_mut().and_then(|entries| entries.claim.take())
             {
@@ -70,10 +70,7 @@ impl<B> Admitted<B> {
             #[cfg(feature = "rooms")]
             super::room::welcome(&mut admission, response.headers_mut());
         }
-        // Hashing the name would cost more than looking at each.
-        if response.headers().keys().any(|name| name == COST) {
-            response.headers_mut().remove(COST);
-        }
+        remove_if_present(response.headers_mut(), COST);
         if let Some(standing) = admission.standing() {
             add_rate_headers(response.headers_mut(), standing);
         }

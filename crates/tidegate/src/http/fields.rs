@@ -1,7 +1,7 @@
 //! Values in a request's head: headers, cookies, the bearer token and the host.
 
 use http::header::{AUTHORIZATION, COOKIE, HOST};
-use http::{HeaderMap, Uri};
+use http::{HeaderMap, HeaderName, Uri};
 use percent_encoding::percent_decode;
 
 use super::agree::{agree, text};
@@ -25,6 +25,14 @@ pub fn header<'a>(headers: &'a HeaderMap, name: &str) -> Found<'a> {
         }
     }
     found
+}
+
+/// For a header of our own that is nearly always absent: to hash its name costs more than to look.
+#[inline]
+pub(crate) fn remove_if_present(headers: &mut HeaderMap, name: HeaderName) {
+    if headers.keys().any(|present| present == name) {
+        headers.remove(name);
+    }
 }
 
 fn dashed(byte: u8) -> u8 {

@@ -35,10 +35,12 @@ mod refusal;
 mod replay;
 #[cfg(feature = "rooms")]
 pub(crate) mod room;
+mod verdict;
 mod view;
 mod written;
 
 pub use admitted::Admitted;
+pub(crate) use fields::remove_if_present;
 pub use prefetch::Prefetched;
 pub use refusal::refuse;
 pub use view::{Arrival, admit};
@@ -56,4 +58,5 @@ pub use {
     outcome::{SIGNALS, outcome_of, parse_signals},
     rate_headers::{add_rate_headers, list_rate_headers},
     refusal::{fallback_response, fixed_response, json_refusal, whole_millis},
+    verdict::json_admission,
 };

@@ -3,20 +3,20 @@
 use std::{borrow::Cow, fmt, marker::PhantomData};
 
 use bytes::Bytes;
-use http::{HeaderValue, Request, Response, header::CONTENT_TYPE};
+use http::{Request, Response};
 use serde::{
-    Deserialize, Deserializer, Serialize,
+    Deserialize, Deserializer,
     de::{self, MapAccess, Visitor},
 };
 use tidegate::{
     Door, Engine,
-    http::{add_rate_headers, json_refusal, whole_millis},
+    http::{json_admission, json_refusal},
 };
 use utoipa::ToSchema;
 
 use super::{
     Invalid,
-    openapi::{Problem, Refused, Scalar},
+    openapi::{Allowed, Problem, Refused, Scalar},
     parse,
     permits::{self, Whole},
     read,
@@ -42,27 +42,6 @@ pub(super) struct Call<'a> {
     peek: Option<bool>,
     /// For 24 hours, the same call with this key gets the first admission and is charged nothing more.
     idempotency_key: Option<String>,
-}
-
-/// Go ahead, after `wait_ms`.
-#[derive(Serialize, ToSchema)]
-pub(super) struct Allowed<'a> {
-    /// `allow`, or `degrade` for the cheaper path.
-    verdict: &'a str,
-    /// How long the caller must wait first.
-    wait_ms: u64,
-    /// The rule that is nearest its end. It and its numbers are null if no rule met the request.
-    scope: Option<&'a str>,
-    limit: Option<u64>,
-    remaining: Option<u64>,
-    /// The time until the whole allowance is back.
-    reset_ms: Option<u64>,
-    /// Present if there is something to settle or release.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    permit: Option<String>,
-    /// Present if this repeats an earlier admission.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    replayed: Option<bool>,
 }
 
 /// Decide a request and charge it
@@ -93,7 +72,7 @@ pub(super) async fn check(
         Some(true) => Box::pin(engine.peek(&asked)).await,
         _ => engine.check(&asked).await,
     };
-    let mut headers = std::mem::take(request.headers_mut());
+    let headers = std::mem::take(request.headers_mut());
     let mut admission = match decided {
         Ok(admission) => admission,
         Err(refusal) => return Ok(json_refusal(&refusal, r#""verdict":"reject","#, headers)),
@@ -101,31 +80,11 @@ pub(super) async fn check(
     let mut permit = None;
     if !admission.permit.is_empty() {
         match Box::pin(engine.park(std::mem::take(&mut admission.permit), admission.wait())).await {
-            Ok(id) => permit = id.map(|id| id.to_string()),
+            Ok(id) => permit = id,
             Err(error) => return Ok(permits::failure(error)),
         }
     }
-
-    let standing = admission.standing();
-    let allowed = Allowed {
-        verdict: if admission.degraded() { "degrade" } else { "allow" },
-        wait_ms: whole_millis(admission.wait()),
-        scope: standing.map(|standing| standing.scope()),
-        limit: standing.map(|standing| standing.limit()),
-        remaining: standing.map(|standing| standing.remaining()),
-        reset_ms: standing.map(|standing| whole_millis(standing.reset())),
-        permit,
-        replayed: admission.replayed().then_some(true),
-    };
-    headers.clear();
-    headers.insert(CONTENT_TYPE, const { HeaderValue::from_static("application/json") });
-    if let Some(standing) = standing {
-        add_rate_headers(&mut headers, standing);
-    }
-    let mut response =
-        Response::new(serde_json::to_vec(&allowed).expect("it is plain data").into());
-    *response.headers_mut() = headers;
-    Ok(response)
+    Ok(json_admission(&admission, permit, headers))
 }
 
 fn attributes<'de: 'a, 'a, D: Deserializer<'de>>(
@@ -147,7 +106,7 @@ impl<'de: 'a, 'a> Visitor<'de> for Pairs<'a> {
         let mut request = tidegate::Request::new();
         for _ in 0..=MOST_ATTRIBUTES {
             let Some((Text(name), Text(value))) = pairs.next_entry()? else { return Ok(request) };
-            request = request.with(name, value);
+            request.extend([(name, value)]);
         }
         Err(de::Error::custom(format_args!("there are over {MOST_ATTRIBUTES} attributes")))
     }

@@ -32,6 +32,25 @@ pub(super) enum Scalar {
     Flag(bool),
 }
 
+/// Go ahead, after `wait_ms`.
+#[derive(ToSchema)]
+pub(super) struct Allowed {
+    /// `allow`, or `degrade` for the cheaper path.
+    verdict: String,
+    /// How long the caller must wait first.
+    wait_ms: u64,
+    /// The rule that is nearest its end. It and its numbers are null if no rule met the request.
+    scope: Option<String>,
+    limit: Option<u64>,
+    remaining: Option<u64>,
+    /// The time until the whole allowance is back.
+    reset_ms: Option<u64>,
+    /// Present if there is something to settle or release.
+    permit: Option<String>,
+    /// Present if this repeats an earlier admission.
+    replayed: Option<bool>,
+}
+
 #[derive(ToSchema)]
 pub(super) struct Refused {
     /// Always `reject`.
