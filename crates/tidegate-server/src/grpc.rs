@@ -4,7 +4,7 @@ use bytes::Bytes;
 use http::{HeaderMap, HeaderValue, Response, StatusCode, Version, header};
 use tidegate::Outcome;
 
-use crate::doors::problem::problem;
+use crate::problem::problem;
 
 /// Whether a request is native gRPC, which needs HTTP/2 end to end. gRPC-Web does not count.
 pub(crate) fn is_call(version: Version, headers: &HeaderMap) -> bool {

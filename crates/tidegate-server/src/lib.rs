@@ -7,10 +7,12 @@
 mod doors;
 mod error;
 mod grpc;
+mod problem;
 mod runtime;
+mod serve;
 mod throttle;
 mod upstream;
 
 pub use doors::admin;
 pub use error::Error;
-pub use runtime::{Server, Source, raise_open_file_limit, run};
+pub use serve::{Server, Source, raise_open_file_limit, run};

@@ -148,7 +148,7 @@ impl Denied {
             Self::Token => (StatusCode::UNAUTHORIZED, "unauthorized"),
             Self::Address | Self::Page | Self::Host => (StatusCode::FORBIDDEN, "forbidden"),
         };
-        let mut response = super::problem::problem(status, code, self);
+        let mut response = crate::problem::problem(status, code, self);
         if self == Self::Token {
             response.headers_mut().insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
         }

@@ -11,15 +11,16 @@ use tidegate::{Engine, Found, PermitId};
 
 use super::access::{Access, Purpose};
 use super::gateway::is_a_proxys_word;
-use super::problem::problem;
-use crate::runtime::{Client, Door, Handler, RequestBody, Shared};
+use crate::doors::Shared;
+use crate::problem::problem;
+use crate::runtime::{Client, Door, Handler, RequestBody};
 use crate::upstream::{Outgoing, ProxyBody, Router, vet};
 
 pub(super) fn door(shared: Arc<Shared>, name: Arc<str>) -> Door {
     Door::http(move || Egress {
         engine: shared.engine.clone(),
         name: name.clone(),
-        router: Router::new(&shared, |policy| {
+        router: Router::new(&shared.engine, &shared.trust, &shared.monitor, |policy| {
             policy.downstreams.iter().map(|it| (&it.name, &it.upstream)).collect()
         }),
     })

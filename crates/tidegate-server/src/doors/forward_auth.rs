@@ -19,7 +19,7 @@ use tidegate::{
 };
 use tidegate_policy::ForwardAuth;
 
-use super::problem::problem;
+use crate::problem::problem;
 
 /// For nginx, which passes on neither: the status and the body that the client should get.
 const STATUS: HeaderName = HeaderName::from_static("tidegate-status");

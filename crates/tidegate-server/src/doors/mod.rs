@@ -7,14 +7,15 @@ mod egress;
 mod envoy;
 mod forward_auth;
 mod gateway;
-pub(crate) mod problem;
 mod resp;
+mod shared;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
 
+pub(crate) use self::shared::Shared;
 use crate::Error;
-use crate::runtime::{Door, DoorName, Shared};
+use crate::runtime::{Door, DoorName};
 
 /// What stands behind the port that is bound at `address`.
 pub(crate) async fn open(
@@ -24,13 +25,9 @@ pub(crate) async fn open(
 ) -> Result<Door, Error> {
     match name {
         DoorName::Gateway => Ok(gateway::door(shared.clone())),
-
         DoorName::Api => Ok(api::door(shared.clone(), address)),
-
         DoorName::Resp => Ok(resp::door(shared.clone())),
-
         DoorName::Admin => admin::door(shared.clone(), address),
-
         DoorName::Downstream(name) => Ok(egress::door(shared.clone(), name.clone())),
     }
 }

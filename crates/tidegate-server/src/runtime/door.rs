@@ -20,7 +20,7 @@ use super::stream::Stream;
 pub(crate) type ClientStream = Stream<Socket>;
 
 /// One worker's part of a door.
-pub(super) type Serve = Rc<dyn Fn(ClientStream, Rc<Client>) -> Task>;
+pub(crate) type Serve = Rc<dyn Fn(ClientStream, Rc<Client>) -> Task>;
 
 #[derive(Clone)]
 pub(crate) struct Door(Arc<dyn Fn() -> Serve + Send + Sync>);
@@ -53,7 +53,7 @@ impl Door {
         }))
     }
 
-    pub(super) fn open_on_this_worker(&self) -> Serve {
+    pub fn open_on_this_worker(&self) -> Serve {
         self.0()
     }
 }

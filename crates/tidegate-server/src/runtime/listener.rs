@@ -14,7 +14,7 @@ use super::worker::{Arrival, WorkerHandle};
 use crate::throttle::LogThrottle;
 
 /// Without `SO_REUSEPORT`, which would let a second instance silently take half of the traffic.
-pub(super) fn bind(address: SocketAddr) -> io::Result<TcpListener> {
+pub(crate) fn bind(address: SocketAddr) -> io::Result<TcpListener> {
     let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
     socket.set_reuse_address(true)?;
     socket.set_nonblocking(true)?;
@@ -39,7 +39,7 @@ pub(crate) fn tune(socket: &Socket, most_unsent: u32) -> io::Result<()> {
     socket.set_tcp_keepalive(&probes.with_interval(Duration::from_secs(10)).with_retries(3))
 }
 
-pub(super) struct Acceptor {
+pub(crate) struct Acceptor {
     listener: mio::net::TcpListener,
     door: usize,
     seat: Seat,

@@ -41,7 +41,7 @@ pub(super) struct Unsent {
 }
 
 /// Sends this worker's batches, for ever. Once woken, it runs after the tasks that are ready already.
-pub(super) async fn run() {
+pub(crate) async fn run() {
     poll_fn(|cx| {
         OUTBOX.with_borrow_mut(|outbox| {
             outbox.send();

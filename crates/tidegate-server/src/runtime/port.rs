@@ -25,7 +25,7 @@ pub(crate) enum DoorName {
 
 impl DoorName {
     /// Every door that the policy gives a port.
-    pub(super) fn all(policy: &Policy) -> Vec<(Self, &Listener)> {
+    pub(crate) fn all(policy: &Policy) -> Vec<(Self, &Listener)> {
         let fixed = [
             (Self::Gateway, policy.gateway.as_ref()),
             (Self::Api, policy.api.as_ref().map(|api| &api.listener)),
@@ -53,7 +53,7 @@ impl fmt::Display for DoorName {
 }
 
 /// What a reload may change about a port. A connection keeps the settings it opened with.
-pub(super) struct Settings {
+pub(crate) struct Settings {
     pub tls: Option<TlsAcceptor>,
     /// With the PROXY protocol: the trusted proxies.
     pub proxies: Option<Networks>,
@@ -75,7 +75,7 @@ impl Settings {
     }
 }
 
-pub(super) struct Port {
+pub(crate) struct Port {
     pub name: DoorName,
     pub address: SocketAddr,
     pub settings: ArcSwap<Settings>,
@@ -129,7 +129,7 @@ impl Port {
 }
 
 /// Counts one socket against its port and its worker for as long as it lives.
-pub(super) struct Seat {
+pub(crate) struct Seat {
     pub port: Arc<Port>,
     worker_load: Arc<AtomicUsize>,
 }

@@ -28,7 +28,7 @@ use super::stream::Stream;
 use super::watchdog::Watchdog;
 
 /// A connection on its way from an acceptor to a worker.
-pub(super) struct Arrival {
+pub(crate) struct Arrival {
     pub door: usize,
     pub stream: TcpStream,
     pub peer: SocketAddr,
@@ -43,7 +43,7 @@ enum Message {
 }
 
 #[derive(Clone)]
-pub(super) struct WorkerHandle {
+pub(crate) struct WorkerHandle {
     inbox: UnboundedSender<Message>,
     load: Arc<AtomicUsize>,
 }
@@ -124,7 +124,7 @@ async fn work(doors: Vec<Door>, mut messages: UnboundedReceiver<Message>) {
     }
 }
 
-pub(super) fn start(
+pub(crate) fn start(
     doors: &[Serve],
     Arrival { door, stream, peer, seat }: Arrival,
 ) -> io::Result<Rc<Client>> {

@@ -10,10 +10,11 @@ use http::Response;
 use tidegate::Engine;
 use tidegate::http::fixed_response;
 use tidegate_policy::{Backend, FixedResponse, Policy, Upstream};
+use tidegate_report::live::Monitor;
 
 use super::attempt::Backends;
 use super::pool::Pool;
-use crate::runtime::Shared;
+use super::trust::Trust;
 
 /// A policy's [`Upstream`], ready for use.
 pub(crate) struct Route {
@@ -71,10 +72,15 @@ pub(crate) struct Router {
 }
 
 impl Router {
-    pub fn new(shared: &Shared, select: Select) -> Self {
-        let pool = Pool::new(shared.trust.clone(), shared.monitor.clone());
-        let current = RefCell::new(build(&shared.engine, select, &pool));
-        Self { engine: shared.engine.clone(), select, pool, current }
+    pub fn new(
+        engine: &Engine,
+        trust: &Arc<Trust>,
+        monitor: &Arc<Monitor>,
+        select: Select,
+    ) -> Self {
+        let pool = Pool::new(trust.clone(), monitor.clone());
+        let current = RefCell::new(build(engine, select, &pool));
+        Self { engine: engine.clone(), select, pool, current }
     }
 
     /// The routes of the policy in force.

@@ -5,7 +5,7 @@ use http::header::{self, HeaderValue};
 use http::{Method, Request, Response, StatusCode, Version};
 
 use super::hop;
-use crate::doors::problem::problem;
+use crate::problem::problem;
 
 /// A request that has passed this many Tidegates is going round in a circle.
 const MOST_HOPS: usize = 8;

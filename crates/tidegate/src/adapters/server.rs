@@ -17,7 +17,7 @@ use crate::{
     Engine, Outcome, Recovery, Repeat,
     http::{
         Admitted, Arrival, DEGRADED, PERMIT, Prefetched, SIGNALS, admit, fallback_response,
-        fixed_response, outcome_of, remove_if_present, refuse,
+        fixed_response, outcome_of, refuse, remove_if_present,
     },
 };
 

@@ -27,7 +27,8 @@ pub fn json_admission(
     if let Some(permit) = permit {
         out.text(r#","permit":"#).json(&permit.to_string());
     }
-    let body_length = out.text(if admission.replayed() { r#","replayed":true}"# } else { "}" }).0.len();
+    let body_length =
+        out.text(if admission.replayed() { r#","replayed":true}"# } else { "}" }).0.len();
 
     let rate_headers = admission.standing().map(|standing| RateHeaders::write(&mut out, standing));
     let mut written = out.finish();

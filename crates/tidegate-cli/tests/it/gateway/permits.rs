@@ -2,7 +2,9 @@
 
 use std::time::{Duration, Instant};
 
-use super::{assert_status, in_front_of};
+use rustix::process::Signal;
+
+use super::{GET, assert_status, in_front_of};
 use crate::support::{
     Backend, Tidegate, Wire, client, http2_client, status, statuses, text, until,
 };
@@ -137,4 +139,24 @@ async fn admitted_and_refused_responses_say_where_the_client_stands() {
         assert_eq!(headers.contains_key("retry-after"), status == 429);
     }
     assert_eq!(backend.requests().len(), 2);
+}
+
+#[tokio::test]
+async fn requests_whose_clients_left_during_a_stall_are_neither_charged_nor_forwarded() {
+    let backend = Backend::saying("ok");
+    let server = in_front_of(&backend, "threads: 1\nlimits: {once: {rate: 1/h}}").await;
+    server.signal(Signal::STOP);
+    let state = format!("/proc/{}/task", server.pid().as_raw_nonzero());
+    let is_stopped = |thread: std::fs::DirEntry| {
+        std::fs::read_to_string(thread.path().join("stat")).unwrap().contains(") T ")
+    };
+    until("the server to stop", async || {
+        std::fs::read_dir(&state).unwrap().flatten().all(is_stopped)
+    })
+    .await;
+    for _ in 0..10 {
+        Wire::connect(server.address("gateway")).await.send(GET).await;
+    }
+    server.signal(Signal::CONT);
+    assert_status(&Wire::exchange(server.address("gateway"), GET).await, 200);
 }

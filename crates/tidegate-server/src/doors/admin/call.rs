@@ -16,7 +16,7 @@ use tidegate_core::units::parse_duration;
 use utoipa::ToSchema;
 
 use super::failure;
-use crate::{doors::problem::admin_problem, runtime::Shared};
+use crate::{doors::Shared, problem::admin_problem};
 
 /// Names the person or program behind a call, for the log. It is taken on trust, as the token was right.
 const ACTOR: &str = "tidegate-actor";

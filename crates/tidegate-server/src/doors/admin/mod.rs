@@ -29,14 +29,9 @@ pub use spreadsheet::inert;
 use tidegate_policy::{Policy, Secret};
 pub use token::{ADDRESS_FILE, TOKEN_FILE, reachable};
 
-use super::{
-    access::{Access, Denied, Purpose},
-    problem::{json, problem},
-};
-use crate::{
-    Error,
-    runtime::{Door, Shared},
-};
+use super::access::{Access, Denied, Purpose};
+use crate::problem::{json, problem};
+use crate::{Error, doors::Shared, runtime::Door};
 
 const LARGEST_CALL: usize = 64 << 10;
 

@@ -17,7 +17,7 @@ use tidegate_report::{
 use tokio::{runtime::Handle, sync::Semaphore};
 
 use super::call::{Failed, invalid};
-use crate::runtime::Shared;
+use crate::doors::Shared;
 
 /// Should a client's text ever get through as markup, it can still run nothing and load nothing.
 const PAGE_POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; \

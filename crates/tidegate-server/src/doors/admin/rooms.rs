@@ -19,7 +19,7 @@ use tidegate_core::units::parse_duration;
 use utoipa::ToSchema;
 
 use super::call::{Answer, Call, Failed, Operator, invalid};
-use crate::runtime::Shared;
+use crate::doors::Shared;
 
 const DEFAULT_VALIDITY: Duration = Duration::from_secs(3_600);
 

@@ -16,9 +16,10 @@ pub(super) use self::body::{Answer, read};
 use super::{
     access::{Access, Denied, Purpose},
     envoy, forward_auth,
-    problem::{json, problem},
 };
-use crate::runtime::{Client, Door, Handler, RequestBody, Shared};
+use crate::doors::Shared;
+use crate::problem::{json, problem};
+use crate::runtime::{Client, Door, Handler, RequestBody};
 
 pub(super) fn door(shared: Arc<Shared>, address: SocketAddr) -> Door {
     Door::http(move || Api { shared: shared.clone(), port: address.port() })

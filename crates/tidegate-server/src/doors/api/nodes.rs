@@ -10,7 +10,7 @@ use tidegate::{
 
 use super::{Invalid, openapi::Problem, parse, read, wrong_method};
 use crate::{
-    doors::problem::{admin_problem, json, problem},
+    problem::{admin_problem, json, problem},
     runtime::RequestBody,
 };
 

@@ -10,7 +10,7 @@ use utoipa::ToSchema;
 
 use super::{Invalid, openapi::Problem, parse, read};
 use crate::{
-    doors::problem::{json, problem},
+    problem::{json, problem},
     runtime::RequestBody,
 };
 

@@ -10,11 +10,12 @@ use super::{
     should_rate_limit,
 };
 use crate::{
+    doors::Shared,
     doors::{
         access::Denied,
         api::{Answer, Invalid, read},
     },
-    runtime::{RequestBody, Shared},
+    runtime::RequestBody,
 };
 
 static STATUS: HeaderName = HeaderName::from_static("grpc-status");

@@ -18,10 +18,8 @@ use tidegate_policy::ratelimit::Unit;
 use self::proto::{
     Code, Limit, Pair, RateLimitRequest, RateLimitResponse, ResponseHeaders, Seconds, Status,
 };
-use super::{
-    api::{Invalid, parse, read},
-    problem,
-};
+use super::api::{Invalid, parse, read};
+use crate::problem;
 use crate::runtime::RequestBody;
 
 const MOST_DESCRIPTORS: usize = 256;

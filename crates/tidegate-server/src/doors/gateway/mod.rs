@@ -15,14 +15,15 @@ use tidegate::http::{Arrival, PERMIT, Prefetched, admit, is_room_call, refuse, r
 
 use self::outlast::Outlasting;
 use super::access::{Access, Denied};
+use crate::doors::Shared;
 use crate::grpc;
-use crate::runtime::{Client, Door, Handler, RequestBody, Shared};
+use crate::runtime::{Client, Door, Handler, RequestBody};
 use crate::upstream::{Outgoing, Router, vet};
 
 pub(super) fn door(shared: Arc<Shared>) -> Door {
     Door::http(move || Gateway {
         engine: shared.engine.clone(),
-        router: Router::new(&shared, |policy| {
+        router: Router::new(&shared.engine, &shared.trust, &shared.monitor, |policy| {
             policy.services.iter().map(|service| (&service.name, &service.upstream)).collect()
         }),
     })

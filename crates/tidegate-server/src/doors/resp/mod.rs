@@ -17,7 +17,8 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use self::pipeline::{Late, Pipeline};
 use super::access::{Access, Denied};
-use crate::runtime::{Client, ClientStream, Door, Shared};
+use crate::doors::Shared;
+use crate::runtime::{Client, ClientStream, Door};
 
 const READ_BYTES: usize = 16 * 1024;
 /// With this many replies outstanding, a connection is not read until some have been sent.

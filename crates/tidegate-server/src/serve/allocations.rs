@@ -10,9 +10,9 @@ use tidegate_policy::Policy;
 use tokio::runtime::LocalRuntime;
 use tokio::sync::oneshot;
 
-use super::port::{DoorName, Port, Seat, Settings};
-use super::server::Shared;
-use super::worker::{self, Arrival};
+use crate::doors::Shared;
+use crate::runtime::port::{DoorName, Port, Seat, Settings};
+use crate::runtime::worker::{self, Arrival};
 
 const REQUESTS: u64 = 1_000;
 const REQUEST: &[u8] = b"GET /orders/42 HTTP/1.1\r\nhost: shop\r\nx-api-key: key-1\r\n\r\n";
@@ -66,7 +66,7 @@ async fn connect_to_gateway(policy: Policy) -> TcpStream {
     let clock = ManualClock::new(SystemTime::now());
     let shared = Shared::open(policy, (&clock).into()).await.unwrap();
     let door = crate::doors::open(&name, address, &shared).await.unwrap();
-    tokio::task::spawn_local(super::outbox::run());
+    tokio::task::spawn_local(crate::runtime::outbox::run());
     let client = TcpStream::connect(address).unwrap();
     let (stream, peer) = listener.accept().unwrap();
     stream.set_nonblocking(true).unwrap();

@@ -6,10 +6,10 @@ use std::time::{Duration, Instant, SystemTime};
 use tidegate_policy::Policy;
 use tokio::signal::unix::Signal;
 
-use super::aside;
 use super::server::Server;
 use super::watch::{self, Change, Watch};
 use crate::Error;
+use crate::runtime::aside;
 
 pub(super) struct Reloader {
     path: PathBuf,

@@ -4,44 +4,18 @@ use std::net::SocketAddr;
 use std::num::NonZero;
 use std::pin::pin;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-use tidegate::{Clock, Engine};
+use tidegate::Clock;
 use tidegate_policy::Policy;
-use tidegate_report::live::Monitor;
 
-use super::listener::{self, Acceptor};
-use super::port::{DoorName, Port, Settings};
-use super::worker::WorkerHandle;
+use crate::Error;
+use crate::doors::{self, Shared};
+use crate::runtime::listener::{self, Acceptor};
+use crate::runtime::port::{DoorName, Port, Settings};
+use crate::runtime::worker::WorkerHandle;
 use crate::upstream::Trust;
-use crate::{Error, doors};
-
-/// What all the doors on all the workers have in common.
-pub(crate) struct Shared {
-    pub engine: Engine,
-    pub monitor: Arc<Monitor>,
-    pub trust: Arc<Trust>,
-    draining: AtomicBool,
-}
-
-impl Shared {
-    pub(super) async fn open(policy: Policy, clock: Clock) -> Result<Arc<Self>, Error> {
-        let trust = Arc::new(Trust::default());
-        trust.install(Trust::load(&policy)?);
-        let monitor = Arc::new(Monitor::default());
-        let builder = Engine::builder(policy).clock(clock).observer(monitor.clone());
-        let engine = builder.open().await.map_err(Error::other)?;
-        monitor.watch(&engine);
-        Ok(Arc::new(Self { engine, monitor, trust, draining: AtomicBool::new(false) }))
-    }
-
-    /// Whether the server has begun to shut down.
-    pub fn is_draining(&self) -> bool {
-        self.draining.load(Relaxed)
-    }
-}
 
 /// A running server, for a program that embeds one. [`run`](crate::run) adds signals and live reload.
 pub struct Server {
@@ -124,7 +98,7 @@ impl Server {
     /// # Errors
     /// The state of the limits could not be saved.
     pub async fn drain(self, hurry: impl Future<Output = ()>) -> Result<(), Error> {
-        self.shared.draining.store(true, Relaxed);
+        self.shared.begin_draining();
         // The other doors stay open meanwhile: backends call them to finish the gateway's requests.
         let (gateway, others): (Vec<_>, Vec<_>) =
             self.ports.iter().partition(|port| port.name == DoorName::Gateway);
