@@ -20,12 +20,12 @@ const RESPONSE: &[u8] = b"HTTP/1.1 200 OK\r\ncontent-length: 2\r\nconnection: ke
 
 #[test]
 fn refusing() {
-    assert_eq!(allocations_for_each_request("rate: 1/h", "429"), 5);
+    assert_eq!(allocations_for_each_request("rate: 1/h", "429"), 3);
 }
 
 #[test]
 fn proxying() {
-    assert_eq!(allocations_for_each_request("rate: 1000000/s", "200"), 13);
+    assert_eq!(allocations_for_each_request("rate: 1000000/s", "200"), 11);
 }
 
 /// Allocations are counted by thread, so this one is the worker, and the client and the backend have
