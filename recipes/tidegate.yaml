@@ -3,6 +3,8 @@ api:
   listen: "127.0.0.1:8600"
   forward_auth: ${PROXY:-nginx}
   envoy: {}
+gateway:   # only for the waiting room's own page and calls
+  listen: "127.0.0.1:8603"
 resp:
   listen: "127.0.0.1:8602"
 
@@ -30,3 +32,8 @@ limits:
     key: api_key
     rate: 1000/day
     cost: tokens
+
+rooms:
+  sale:
+    match: {path: /sale/*}
+    capacity: 1

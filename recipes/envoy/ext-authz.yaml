@@ -42,8 +42,22 @@ static_resources:
                   virtual_hosts:
                     - name: app
                       domains: ["*"]
-                      routes: [{match: {prefix: /}, route: {cluster: app}}]
+                      routes:
+                        # Only for waiting rooms: their own pages and calls are on Tidegate's gateway.
+                        - match: {prefix: /.tidegate/rooms/}
+                          route: {cluster: rooms}
+                          typed_per_filter_config:
+                            envoy.filters.http.ext_authz:
+                              "@type": type.googleapis.com/envoy.extensions.filters.http.ext_authz.v3.ExtAuthzPerRoute
+                              disabled: true
+                        - {match: {prefix: /}, route: {cluster: app}}
   clusters:
+    - name: rooms
+      load_assignment:
+        cluster_name: rooms
+        endpoints:
+          - lb_endpoints:
+              - endpoint: {address: {socket_address: {address: 127.0.0.1, port_value: 8603}}}
     - name: tidegate
       load_assignment:
         cluster_name: tidegate

@@ -15,13 +15,18 @@ pub struct Sentinels {
 impl Sentinels {
     /// Starts them and waits until a failover is possible.
     pub fn start() -> Self {
-        let primary = Server::with("repl-diskless-sync-delay 0");
-        let replica = Server::with(&format!("replicaof 127.0.0.1 {}", primary.port()));
+        Self::with("")
+    }
+
+    /// The same, with more lines of configuration for all three. With a `TLS_PORT`, they use that.
+    pub fn with(more: &str) -> Self {
+        let primary = Server::with(&format!("repl-diskless-sync-delay 0\n{more}"));
+        let port = if more.contains("TLS_PORT") { primary.tls_port() } else { primary.port() };
+        let replica = Server::with(&format!("replicaof 127.0.0.1 {port}\n{more}"));
         wait_until("the replica has caught up", || replica.info("master_link_status") == "up");
         let watch = format!(
-            "sentinel monitor main 127.0.0.1 {} 1\n\
-             sentinel down-after-milliseconds main 1000\nsentinel failover-timeout main 10000",
-            primary.port()
+            "sentinel monitor main 127.0.0.1 {port} 1\n\
+             sentinel down-after-milliseconds main 1000\nsentinel failover-timeout main 10000\n{more}"
         );
         let sentinel = Server::launch("redis-sentinel", &watch);
         wait_until("the Sentinel knows the replica", || {

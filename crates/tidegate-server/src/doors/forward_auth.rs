@@ -14,7 +14,7 @@ use http::{
 use http_body_util::Empty;
 use tidegate::{
     Door, Engine, Refusal,
-    http::{Arrival, DEGRADED, Prefetched, add_rate_headers, admit, refuse},
+    http::{Arrival, DEGRADED, Prefetched, add_rate_headers, admit, refuse, room_redirect},
     parse_address,
 };
 use tidegate_policy::ForwardAuth;
@@ -58,7 +58,7 @@ pub(super) async fn answer<B>(
             }
             response
         }
-        Err(refusal) => deny(engine, dialect, &refusal, request.into_parts().0.headers),
+        Err(refusal) => deny(engine, dialect, &refusal, request),
     }
 }
 
@@ -136,14 +136,16 @@ fn deny(
     engine: &Engine,
     dialect: ForwardAuth,
     refusal: &Refusal,
-    mut headers: HeaderMap,
+    request: Original,
 ) -> Response<Bytes> {
+    let redirect = room_redirect(engine, refusal, &request);
+    let mut headers = request.into_parts().0.headers;
     // A gRPC refusal has status 200, which would let the request through. The proxy's 429 is a failure to gRPC too.
     headers.remove(CONTENT_TYPE);
     if dialect == ForwardAuth::Nginx {
         headers.remove(ACCEPT);
     }
-    let mut response = refuse(engine, refusal, headers);
+    let mut response = redirect.unwrap_or_else(|| refuse(engine, refusal, headers));
     match dialect {
         // nginx turns every denial but 401 and 403 into a 500. Its recipe turns this one back.
         // With no body to skip, it also keeps the connection.

@@ -48,7 +48,7 @@ pub use view::{Arrival, admit};
 // For Tidegate's own server.
 #[cfg(feature = "rooms")]
 #[doc(hidden)]
-pub use room::{is_room_call, room_call};
+pub use room::{is_room_call, room_call, room_redirect};
 #[doc(hidden)]
 pub use {
     admitted::{COST, DEGRADED, PERMIT},

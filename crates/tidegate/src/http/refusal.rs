@@ -37,7 +37,7 @@ pub fn refuse(engine: &Engine, refusal: &Refusal, mut headers: HeaderMap) -> Res
         return super::replay::response(kept, refusal.standing());
     }
     let may_read = |origin: &str| engine.with_policy(|policy| policy.cors.allows(origin));
-    let origin = headers.remove(ORIGIN).filter(|origin| origin.to_str().is_ok_and(may_read));
+    let origin = headers.get(ORIGIN).filter(|it| it.to_str().is_ok_and(may_read)).cloned();
     let starts_with =
         |value: &HeaderValue, start: &str| value.as_bytes().starts_with(start.as_bytes());
     let mut response = match headers.remove(CONTENT_TYPE) {

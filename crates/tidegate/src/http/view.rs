@@ -154,6 +154,11 @@ impl<B: Body<Data = Bytes> + Unpin> Attributes for View<'_, B> {
         replay::exchange(self.request).filter(|_| self.arrival.door != Door::ForwardAuth)
     }
 
+    #[cfg(feature = "rooms")]
+    fn came_by_https(&self) -> bool {
+        super::room::came_by_https(self.request.headers())
+    }
+
     async fn read_body(&mut self, most: usize) {
         self.request.body_mut().fetch(most).await;
     }

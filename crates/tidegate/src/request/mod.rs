@@ -76,6 +76,12 @@ pub trait Attributes {
         None
     }
 
+    /// Whether a proxy says that an HTTP request came by HTTPS.
+    #[doc(hidden)]
+    fn came_by_https(&self) -> bool {
+        false
+    }
+
     /// Reads up to `most` bytes of the body, after [`get`](Self::get) answered [`Found::NeedsBody`].
     #[expect(async_fn_in_trait, reason = "a decision is `Send` exactly when its request is")]
     #[doc(hidden)]
@@ -190,6 +196,10 @@ macro_rules! through_reference {
 
             fn exchange(&self) -> Option<Exchange<'_>> {
                 A::exchange(self)
+            }
+
+            fn came_by_https(&self) -> bool {
+                A::came_by_https(self)
             }
 
             $($more)*

@@ -4,14 +4,22 @@ use std::time::Duration;
 
 use axum::{Router, body::Body, routing::get};
 use http::Request;
-use tidegate::{Engine, Reason, admin::Schedule, rooms::Phase};
+use tidegate::{
+    Engine, Reason,
+    admin::Schedule,
+    rooms::{Phase, Report},
+};
 use tokio::time::sleep;
 use tower::ServiceExt;
 
-use crate::rig::{ANYONE, ms, on_tokio_time, user};
+use crate::rig::{ANYONE, ms, on_tokio_time, policy, user};
+
+fn sale(fields: &str) -> String {
+    format!("attributes: {{user: {{}}}}\nrooms: {{sale: {{{fields}}}}}\n")
+}
 
 async fn open(fields: &str) -> Engine {
-    on_tokio_time(&format!("{{attributes: {{user: {{}}}}, rooms: {{sale: {{{fields}}}}}}}")).await
+    on_tokio_time(&sale(fields)).await
 }
 
 #[tokio::test(start_paused = true)]
@@ -124,4 +132,92 @@ async fn no_damaged_ticket_is_taken() {
         }
     }
     assert_eq!(room.status(visit.ticket()).await.unwrap().position, Some(1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_reload_keeps_the_line_and_shadow_lets_it_in() {
+    let engine = open("key: user, capacity: 1").await;
+    let standings = async |fields: &str| {
+        engine.reload(policy(&sale(fields))).unwrap();
+        let mut positions = Vec::new();
+        for name in ["a", "b", "c", "d"] {
+            let answer = engine.check(user(name)).await;
+            positions.push(answer.err().map_or(0, |it| it.visit().unwrap().position.unwrap()));
+        }
+        positions
+    };
+    assert_eq!(standings("key: user, capacity: 1").await, [0, 1, 2, 3]);
+    assert_eq!(standings("key: user, capacity: 0, claim: 2min").await, [0, 1, 2, 3]);
+    assert_eq!(standings("key: user, capacity: 2, ramp: 0s").await, [0, 0, 1, 2]);
+    assert_eq!(standings("key: user, capacity: 2, mode: shadow").await, [0; 4]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn waiting_costs_no_quota_and_a_spent_quota_takes_no_anonymous_place() {
+    let quota = "quotas: {calls: {limit: 2, period: day}}";
+    let engine = on_tokio_time(&(sale("key: user, capacity: 1") + quota)).await;
+    engine.check(user("a")).await.unwrap();
+    for _ in 0..5 {
+        assert_eq!(engine.check(user("b")).await.unwrap_err().reason(), Reason::WaitingRoom);
+    }
+    assert_eq!(engine.check(user("a")).await.unwrap().standing().unwrap().remaining(), 0);
+
+    engine.reload(policy(&(sale("key: user, capacity: 9, ramp: 0s") + quota))).unwrap();
+    sleep(ms(1_000)).await;
+    let inside = engine.rooms()[0].inside;
+    assert_eq!(engine.check(ANYONE).await.unwrap_err().reason(), Reason::QuotaExceeded);
+    assert_eq!(engine.rooms()[0].inside, inside);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_full_line_turns_away_only_newcomers() {
+    let engine = open("key: user, capacity: 0, max_waiting: 3").await;
+    let room = engine.room("sale").unwrap();
+    for (name, position) in [("a", 1), ("b", 2), ("c", 3), ("a", 1)] {
+        assert_eq!(room.join(user(name)).await.unwrap().position, Some(position));
+    }
+    let reason = room.join(user("d")).await.unwrap_err().reason();
+    assert_eq!((reason, reason.status()), (Reason::RoomFull, 503));
+    let loads =
+        |most| tidegate::Policy::from_yaml(&sale(&format!("capacity: 1, max_waiting: {most}")));
+    assert!(loads(100_000_000).is_ok() && loads(100_000_001).is_err());
+}
+
+#[tokio::test(start_paused = true)]
+async fn past_a_thousand_nodes_only_a_new_one_is_refused() {
+    let engine = open("capacity: reported").await;
+    let room = engine.room("sale").unwrap();
+    let report = async |id: u32| room.report(&id.to_string(), Report::default()).await;
+    for id in 0..1_000 {
+        report(id).await.unwrap();
+    }
+    assert_eq!(report(1_000).await.unwrap_err().to_string(), "a room has at most 1000 nodes");
+    report(0).await.unwrap();
+    room.withdraw("1").await.unwrap();
+    report(1_000).await.unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_cookie_is_secure_behind_https_and_outlives_a_post_from_another_site() {
+    let engine = open("capacity: 1").await;
+    let app = Router::new().route("/", get(async || "the shop")).layer(engine.layer());
+    let cookie = async |path: &str, headers: &[(&str, &str)]| {
+        let request =
+            headers.iter().fold(Request::get(path), |it, (name, value)| it.header(*name, *value));
+        let response = app.clone().oneshot(request.body(Body::empty()).unwrap()).await.unwrap();
+        response.headers().get("set-cookie").map(|it| it.to_str().unwrap().ends_with("; Secure"))
+    };
+    // The first walks in, and the others wait.
+    for (path, header, is_secure) in [
+        ("/", ("x-forwarded-proto", "https"), true),
+        ("/", ("x-forwarded-proto", "HTTPS, http"), true),
+        ("/", ("x-forwarded-proto", "http, https"), false),
+        ("/", ("forwarded", "for=192.0.2.1; Proto=\"https\""), true),
+        ("/", ("sec-fetch-site", "cross-site"), false),
+        ("/.tidegate/rooms/sale/", ("x-forwarded-proto", "https"), true),
+    ] {
+        assert_eq!(cookie(path, &[header]).await, Some(is_secure), "{header:?}");
+    }
+    let posted = [("sec-fetch-site", "cross-site"), ("origin", "https://pay.example")];
+    assert_eq!(cookie("/", &posted).await, None);
 }

@@ -26,6 +26,7 @@ async fn nginx() {
             .await;
     behaves_as_the_gateway(&proxy, true).await;
     lets_scripts_read_a_refusal(&proxy).await;
+    takes_a_browser_through_a_room(&proxy).await;
     assert!(status_without_tidegate(proxy).await >= 500);
 }
 
@@ -42,6 +43,7 @@ async fn caddy() {
     .await;
     behaves_as_the_gateway(&proxy, true).await;
     lets_scripts_read_a_refusal(&proxy).await;
+    takes_a_browser_through_a_room(&proxy).await;
     assert!(status_without_tidegate(proxy).await >= 500);
 }
 
@@ -52,6 +54,7 @@ async fn traefik() {
     let proxy = Proxy::start("traefik", "traefik/dynamic.yaml", |recipe| recipe, command).await;
     behaves_as_the_gateway(&proxy, false).await;
     lets_scripts_read_a_refusal(&proxy).await;
+    takes_a_browser_through_a_room(&proxy).await;
     assert!(status_without_tidegate(proxy).await >= 500);
 }
 
@@ -67,6 +70,7 @@ async fn envoy_ext_authz() {
     .await;
     behaves_as_the_gateway(&proxy, true).await;
     lets_scripts_read_a_refusal(&proxy).await;
+    takes_a_browser_through_a_room(&proxy).await;
     assert!(status_without_tidegate(proxy).await >= 500);
 }
 
@@ -107,7 +111,9 @@ async fn envoy_reads_the_statuses_and_metadata_of_envoyproxy_ratelimits_files() 
     };
     let proxy = Proxy::start("envoy", "envoy/rate-limit.yaml", adapt, ENVOY).await;
     proxy.tidegate.write("app.yaml", TWO_QUOTAS);
-    let policy = format!("api: {{listen: '127.0.0.1:0', envoy: {{config: app.yaml}}}}\n{RESP}");
+    let policy = format!(
+        "gateway: {{listen: '127.0.0.1:0'}}\napi: {{listen: '127.0.0.1:0', envoy: {{config: app.yaml}}}}\n{RESP}"
+    );
     proxy.tidegate.reload(&policy).await;
 
     let ask = || client().get(format!("{}/ask", proxy.url));
@@ -197,6 +203,25 @@ async fn lets_scripts_read_a_refusal(proxy: &Proxy) {
         (refused.status().as_u16(), header(&refused, "access-control-allow-origin")),
         (429, Some("https://app.example"))
     );
+}
+
+async fn takes_a_browser_through_a_room(proxy: &Proxy) {
+    const WANTED: &str = "/sale/a%20b?size=9&colour=red";
+    let browse = async |target: &str, cookie: &str| {
+        let request = client().get(format!("{}{target}", proxy.url)).header("cookie", cookie);
+        request.header("accept", "text/html").send().await.unwrap()
+    };
+    let stopped = browse(WANTED, "").await;
+    assert_eq!(stopped.status(), 303);
+    let lobby = header(&stopped, "location").unwrap();
+    assert!(lobby.starts_with("/.tidegate/rooms/sale/"), "{lobby}");
+    let first = browse(lobby, "").await;
+    assert_eq!(header(&first, "location"), Some(WANTED));
+    let cookie = header(&first, "set-cookie").unwrap().split(';').next().unwrap();
+    assert_eq!(browse(WANTED, cookie).await.text().await.unwrap(), "hello");
+    assert!(browse(lobby, "").await.text().await.unwrap().contains("You’re in line"));
+    let native = answer(client().get(format!("{}{WANTED}", proxy.url))).await;
+    assert_eq!(native.1["join"], "/.tidegate/rooms/sale/join");
 }
 
 async fn status_without_tidegate(mut proxy: Proxy) -> u16 {

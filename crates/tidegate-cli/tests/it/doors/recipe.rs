@@ -21,14 +21,17 @@ fn text(file: &str) -> String {
 /// The recipes' policy, with `more` among the settings of both of its ports.
 pub async fn tidegate(proxy: &str, more: &str) -> Tidegate {
     let on_any_port = format!(":0\"\n  {more}");
-    let policy =
-        text("tidegate.yaml").replace(":8600\"", &on_any_port).replace(":8602\"", &on_any_port);
+    let policy = text("tidegate.yaml")
+        .replace(":8600\"", &on_any_port)
+        .replace(":8602\"", &on_any_port)
+        .replace(":8603", ":0");
     Setup::new(&policy).env("PROXY", proxy).start().await
 }
 
 /// A recipe whose ports are `server`'s, and `others`.
 pub fn aimed_at(server: &Tidegate, file: &str, others: &[(&str, u16)]) -> String {
-    let ours = [("8600", server.address("api").port()), ("8602", server.address("resp").port())];
+    let ours = [("8600", "api"), ("8602", "resp"), ("8603", "gateway")]
+        .map(|(port, door)| (port, server.address(door).port()));
     // In two steps, since a new port may spell an old one.
     let ports = || ours.iter().chain(others).enumerate();
     let marked = ports()

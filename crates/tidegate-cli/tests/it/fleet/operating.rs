@@ -21,7 +21,7 @@ async fn page(server: &Tidegate, path: &str) -> String {
 #[ignore = "needs redis-server"]
 async fn an_outage_shows_in_readiness_the_metrics_and_the_log() {
     let mut redis = Server::start();
-    let server = Tidegate::start(&(on(&redis) + "\nlimits: {all: {rate: 9/s}}")).await;
+    let mut server = Tidegate::start(&(on(&redis) + "\nlimits: {all: {rate: 9/s}}")).await;
     assert_eq!(page(&server, "/readyz").await, "ready\n");
     assert!(page(&server, "/metrics").await.contains("\ntidegate_store_up 1\n"));
 
@@ -35,6 +35,10 @@ async fn an_outage_shows_in_readiness_the_metrics_and_the_log() {
         metrics.contains("\ntidegate_store_up 0\n")
             && metrics.contains("\ntidegate_store_fallbacks_total 1\n")
     );
+
+    server.restart(Signal::KILL).await;
+    assert!(server.log().contains("starting without the store"));
+    assert_eq!([passes(&server, 1, "free").await, passes(&server, 1, "pro").await], [0, 1]);
 
     server.logs_after("the store is back", || redis.restart()).await;
     until("it to say so", async || page(&server, "/readyz").await == "ready\n").await;

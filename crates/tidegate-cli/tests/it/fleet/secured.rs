@@ -3,12 +3,13 @@
 use std::fs;
 
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, IsCa, KeyPair};
+use rustix::process::Signal;
 use serde_json::json;
 use tempfile::TempDir;
 use tidegate_testbed::{Cluster, Sentinels, Server};
 
 use super::{check, passes};
-use crate::support::{Setup, client, status};
+use crate::support::{Setup, client, status, until};
 
 const RULES: &str = "attributes: {tenant: {}}
 limits:
@@ -118,4 +119,26 @@ async fn the_same_user_behind_a_sentinel_that_has_a_password_of_its_own() {
     let set = Sentinels::start();
     set.sentinel.run::<()>("ACL SETUSER default >watchword");
     works(setup(&(set.url() + "?sentinel_password=watchword"), ""), &[&set.primary]).await;
+}
+
+#[tokio::test]
+#[ignore = "needs redis-sentinel"]
+async fn the_same_over_tls_to_a_sentinel_and_through_its_failover() {
+    let authority = Authority::new();
+    let mut set = Sentinels::with(&(authority.for_redis() + "\ntls-replication yes"));
+    let url = format!("rediss+sentinel://127.0.0.1:{}/main", set.sentinel.tls_port());
+    works(setup(&url, &authority.for_policy()), &[&set.primary]).await;
+
+    add_user(&set.replica);
+    let mut server = setup(&url, &authority.for_policy()).start().await;
+    let moved = server.logs_after("the store has moved", || set.primary.kill()).await;
+    assert!(moved.contains(&format!(":{}", set.replica.tls_port())), "{moved}");
+    until("a quota to be charged again", async || passes(&server, 1, "e").await == 1).await;
+
+    // A certificate that is not trusted is a mistake, even where an outage would be borne.
+    server.signal(Signal::KILL);
+    server.exit().await;
+    fs::copy(Authority::new().0.path().join("ca.pem"), authority.0.path().join("ca.pem")).unwrap();
+    let refused = server.run(&["serve"]).await;
+    assert!(String::from_utf8_lossy(&refused.stderr).contains("certificate"), "{refused:?}");
 }

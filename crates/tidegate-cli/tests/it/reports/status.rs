@@ -63,6 +63,7 @@ async fn any_instance_shows_the_whole_fleet_and_its_own_part_without_the_store()
         let whole = async || Some(status_of(server).await).filter(|it| it["requests"] == 51);
         let figures = eventually("the other's part", whole).await;
         assert_eq!((&figures["instances"], &figures["rejected"]), (&json!(2), &json!(41)));
+        assert_eq!(figures["loads"]["per_user"]["keys"], 2);
         let worst = &figures["most_refused"][0];
         assert_eq!(
             (&worst["identity"], &worst["rejected"]),

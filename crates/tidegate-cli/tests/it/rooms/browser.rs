@@ -97,3 +97,20 @@ async fn the_page_works_without_javascript() {
     assert!(browser.eval("location.href").await.as_str().unwrap().contains("/sale/seats?row=7"));
     assert_eq!(room(&server, "show sale").await["joined_total"], 1);
 }
+
+#[tokio::test]
+#[ignore = "needs chromium"]
+async fn a_post_from_a_payment_page_costs_a_visitor_inside_no_place() {
+    let server = Tidegate::start(&policy("capacity: 1")).await;
+    let browser = Browser::start().await;
+    browser.open(&server.gateway("/sale/cart")).await;
+    browser.shows("body", "the shop").await;
+    // To a browser, this name is another site.
+    browser.open(&server.gateway("/pay").replace("127.0.0.1", "localhost")).await;
+    let form = format!("<form method=post action={}><button>Pay", server.gateway("/sale/paid"));
+    browser.eval(&format!("document.body.innerHTML = '{form}'")).await;
+    browser.click("button").await;
+    browser.shows("body", "the shop").await;
+    assert_eq!(browser.eval("location.pathname").await, "/sale/paid");
+    assert_eq!(room(&server, "show sale").await["admitted_total"], 1);
+}

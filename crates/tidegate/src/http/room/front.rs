@@ -2,21 +2,18 @@
 
 use std::sync::Arc;
 
-use http::HeaderValue;
 use tidegate_policy::{Policy, Room, Source};
 
 use super::page::Template;
 use crate::EngineError;
-
-/// In seconds. It outlasts a closed browser, and the wait for a ticket issued in advance.
-const COOKIE_LIFE: u64 = 90 * 86_400;
 
 pub(crate) struct Front {
     pub message: Option<Arc<str>>,
     /// The names of the attributes that get one place each.
     pub key: Vec<String>,
     pub(super) cookie: Box<str>,
-    is_secure: bool,
+    /// Whether the gateway itself serves HTTPS.
+    pub(super) ends_tls: bool,
     /// What replaces the built-in page.
     pub(super) template: Option<Template>,
 }
@@ -31,18 +28,11 @@ impl Front {
             message: room.message.clone(),
             key: room.key.iter().map(|&id| policy.attributes[id].name.to_string()).collect(),
             cookie: (**cookie).into(),
-            is_secure: policy.gateway.as_ref().is_some_and(|gateway| gateway.tls.is_some()),
+            ends_tls: policy.gateway.as_ref().is_some_and(|gateway| gateway.tls.is_some()),
             template: template.map_err(|cause| EngineError::Page {
                 room: room.name.to_string(),
                 cause: cause.to_string(),
             })?,
         })
-    }
-
-    pub(super) fn set_cookie(&self, ticket: &str) -> HeaderValue {
-        let (name, secure) = (&self.cookie, if self.is_secure { "; Secure" } else { "" });
-        format!("{name}={ticket}; Path=/; Max-Age={COOKIE_LIFE}; HttpOnly; SameSite=Lax{secure}")
-            .try_into()
-            .expect("names and tickets are plain ASCII")
     }
 }

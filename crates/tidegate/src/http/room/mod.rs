@@ -1,33 +1,37 @@
 //! Waiting rooms over HTTP: the calls under `/.tidegate/rooms/NAME/`, and what a visitor gets in
 //! place of a page that they must wait for.
 
+mod cookie;
 mod front;
 mod json;
+mod lobby;
 mod page;
 mod wording;
 
-use std::borrow::Cow;
+use std::{borrow::Cow, sync::Arc};
 
 use bytes::Bytes;
+use cookie::with_ticket;
+pub(super) use cookie::{came_by_https, welcome};
 pub(crate) use front::Front;
 use http::{
     HeaderMap, HeaderValue, Method, Request, Response, StatusCode,
     header::{
         ACCESS_CONTROL_ALLOW_HEADERS, ACCESS_CONTROL_ALLOW_METHODS, ACCESS_CONTROL_ALLOW_ORIGIN,
         ACCESS_CONTROL_EXPOSE_HEADERS, ACCESS_CONTROL_MAX_AGE, ACCESS_CONTROL_REQUEST_HEADERS,
-        ALLOW, CACHE_CONTROL, LOCATION, ORIGIN, SET_COOKIE, VARY, WWW_AUTHENTICATE,
+        ALLOW, CACHE_CONTROL, ORIGIN, VARY, WWW_AUTHENTICATE,
     },
 };
 use http_body::Body;
 pub(super) use json::add_members;
+use lobby::lobby;
+pub use lobby::room_redirect;
 use page::Scene;
-use percent_encoding::{AsciiSet, CONTROLS, NON_ALPHANUMERIC, utf8_percent_encode};
 
-use super::{Arrival, Prefetched, fields, form, json_refusal, refusal::is_a_browser, view::View};
+use super::{Arrival, Prefetched, fields, json_refusal, refusal::is_a_browser, view::View};
 use crate::{
-    Admission, Engine, Found, Reason, Refusal,
-    engine::Answer,
-    stages::room::{Venue, Visit, Wait, WaitingRoom},
+    Engine, Found, Reason, Refusal,
+    stages::room::{Venue, WaitingRoom},
 };
 
 const PREFIX: &str = "/.tidegate/rooms/";
@@ -104,7 +108,8 @@ async fn join<B: Body<Data = Bytes> + Unpin>(
 ) -> Response<Bytes> {
     match room.join(View { request, arrival }).await {
         Ok(visit) => {
-            with_ticket(json::visit(&visit, HeaderMap::new()), &room.venue, visit.ticket())
+            let response = json::visit(&visit, HeaderMap::new());
+            with_ticket(response, &room.venue, visit.ticket(), request.headers())
         }
         Err(refusal) => refused(&refusal),
     }
@@ -125,67 +130,6 @@ async fn keys(room: &WaitingRoom<'_>) -> Response<Bytes> {
         |refusal| refused(&refusal),
         |keys| json::response(keys.into(), HeaderMap::new()),
     )
-}
-
-/// The room's own page, which leads on to `next`. With a `ticket` issued in advance, it is a link to send.
-async fn lobby<B: Body<Data = Bytes> + Unpin>(
-    room: &WaitingRoom<'_>,
-    request: &mut Request<Prefetched<B>>,
-    arrival: Arrival<'_>,
-) -> Response<Bytes> {
-    let venue = &*room.venue;
-    let query = request.uri().query().unwrap_or("").as_bytes();
-    let [next, ticket] = ["next", "ticket"].map(|name| match form::urlencoded(query, name) {
-        Found::Value(value) => Some(value.into_owned()),
-        _ => None,
-    });
-    let next = next.filter(|next| is_on_this_site(next)).unwrap_or_else(|| "/".into());
-    if let Some(ticket) = ticket {
-        // A link must not be able to swap a visitor's place for any other.
-        return match venue.press.read(&ticket).and_then(|ticket| ticket.booked_until()) {
-            Some(_) => with_ticket(see_other(&lobby_address(venue, &next)), venue, &ticket),
-            None => {
-                let refusal = Refusal::new(Reason::InvalidTicket, venue.name, crate::Retry::Never);
-                page::response(venue, Scene::Refused(&refusal), request.headers())
-            }
-        };
-    }
-    let arrived = room.arrive(View { request, arrival }, false).await;
-    match &arrived {
-        Ok(visit) if visit.is_admitted => with_ticket(see_other(&next), venue, visit.ticket()),
-        Ok(visit) => waiting_page(venue, visit, request.headers()),
-        Err(refusal) => page::response(venue, Scene::Refused(refusal), request.headers()),
-    }
-}
-
-/// Browsers read a backslash as a slash and skip tabs and line ends, so those could name a host.
-fn is_on_this_site(next: &str) -> bool {
-    next.starts_with('/')
-        && !next.starts_with("//")
-        && !next.starts_with(PREFIX)
-        && !next.contains(|c: char| c == '\\' || c.is_control())
-}
-
-fn lobby_address(venue: &Venue, next: &str) -> String {
-    format!("{PREFIX}{}/?next={}", venue.name, utf8_percent_encode(next, NON_ALPHANUMERIC))
-}
-
-fn see_other(address: &str) -> Response<Bytes> {
-    const ILLEGAL: &AsciiSet = &CONTROLS.add(b' ');
-    let location = utf8_percent_encode(address, ILLEGAL).to_string();
-    let mut response = Response::new(Bytes::new());
-    *response.status_mut() = StatusCode::SEE_OTHER;
-    response.headers_mut().insert(LOCATION, location.try_into().expect("it is percent-encoded"));
-    response
-}
-
-fn waiting_page(venue: &Venue, visit: &Visit, headers: &HeaderMap) -> Response<Bytes> {
-    with_ticket(page::response(venue, Scene::Waiting(visit), headers), venue, visit.ticket())
-}
-
-fn with_ticket(mut response: Response<Bytes>, venue: &Venue, ticket: &str) -> Response<Bytes> {
-    response.headers_mut().append(SET_COOKIE, venue.front.load().set_cookie(ticket));
-    response
 }
 
 #[cold]
@@ -221,6 +165,17 @@ fn wrong_method(allowed: &'static str) -> Response<Bytes> {
     response
 }
 
+/// The room that has made `refusal`, if one has.
+#[inline]
+fn refuser(engine: &Engine, refusal: &Refusal) -> Option<Arc<Venue>> {
+    use Reason::*;
+    match refusal.reason() {
+        WaitingRoom | RoomClosed | RoomFull | TooManyPlaces | InvalidTicket | TicketExpired
+        | StoreUnavailable => engine.0.rooms.named(refusal.scope()),
+        _ => None,
+    }
+}
+
 /// The response to a request that a waiting room has not let by, or nothing for any other refusal.
 #[inline]
 pub(super) fn refuse(
@@ -228,46 +183,18 @@ pub(super) fn refuse(
     refusal: &Refusal,
     headers: &HeaderMap,
 ) -> Option<Response<Bytes>> {
-    use Reason::*;
-    match refusal.reason() {
-        WaitingRoom | RoomClosed | RoomFull | TooManyPlaces | InvalidTicket | TicketExpired
-        | StoreUnavailable => turn_away(engine, refusal, headers),
-        _ => None,
-    }
+    refuser(engine, refusal).map(|venue| turn_away(&venue, refusal, headers))
 }
 
-fn turn_away(engine: &Engine, refusal: &Refusal, headers: &HeaderMap) -> Option<Response<Bytes>> {
-    let venue = engine.0.rooms.named(refusal.scope())?;
-    let wait = if let Some(Answer::Wait(wait)) = refusal.answer() { Some(wait) } else { None };
-    let mut response = match (wait, is_a_browser(headers)) {
-        // The other proxy would take the page's 200 for leave to go on.
-        (Some(Wait { relayed_path: Some(path), .. }), true) => {
-            see_other(&lobby_address(&venue, path))
-        }
-        (Some(Wait { visit: Some(visit), .. }), true) => {
-            page::response(&venue, Scene::Waiting(visit), headers)
-        }
-        (_, true) => page::response(&venue, Scene::Refused(refusal), headers),
+fn turn_away(venue: &Venue, refusal: &Refusal, headers: &HeaderMap) -> Response<Bytes> {
+    let mut response = match (refusal.visit(), is_a_browser(headers)) {
+        (Some(visit), true) => page::response(venue, Scene::Waiting(visit), headers),
+        (None, true) => page::response(venue, Scene::Refused(refusal), headers),
         (_, false) => refused(refusal),
     };
     response.headers_mut().insert(CACHE_CONTROL, NO_STORE);
-    Some(match refusal.visit() {
-        Some(visit) => with_ticket(response, &venue, visit.ticket()),
+    match refusal.visit() {
+        Some(visit) => with_ticket(response, venue, visit.ticket(), headers),
         None => response,
-    })
-}
-
-/// Gives a visitor who has walked straight in the cookie that keeps their place.
-pub(super) fn welcome(admission: &mut Admission, headers: &mut HeaderMap) {
-    if let Some(newcomer) =
-        admission.permit.0.as_mut().and_then(|entries| entries.newcomer.as_mut())
-    {
-        let front = newcomer.venue.front.load();
-        newcomer
-            .hand_over()
-            .into_iter()
-            .for_each(|it| _ = headers.append(SET_COOKIE, front.set_cookie(it)));
-        // A shared cache would give this place to everybody.
-        headers.append(CACHE_CONTROL, HeaderValue::from_static("private"));
     }
 }

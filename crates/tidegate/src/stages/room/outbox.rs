@@ -109,3 +109,27 @@ impl Batch {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Engine, Policy};
+
+    #[tokio::test]
+    async fn past_the_most_callers_that_wait_for_the_store_the_next_is_refused_at_once() {
+        let policy = Policy::from_yaml("rooms: {sale: {capacity: 1}}").unwrap();
+        let engine = Engine::builder(policy).in_memory().open().await.unwrap();
+        let (room, anyone) = (engine.room("sale").unwrap(), [("ip", "192.0.2.1")]);
+        // As if a step were under way.
+        room.venue.outbox.lock().is_being_sent = true;
+        let leave = |_| room.venue.submit(Command::Leave { visitor: 1 });
+        let waiting: Vec<_> = (0..100_000).map(leave).collect();
+        assert_eq!(room.join(anyone).await.unwrap_err().reason().status(), 503);
+
+        room.venue.outbox.lock().is_being_sent = false;
+        for outcome in waiting {
+            assert_eq!(outcome.await, Ok(Ok(())));
+        }
+        assert!(room.join(anyone).await.unwrap().is_admitted);
+    }
+}

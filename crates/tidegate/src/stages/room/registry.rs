@@ -4,13 +4,13 @@ use std::{sync::Arc, time::Duration};
 
 use arc_swap::ArcSwap;
 use tidegate_core::{
-    micros,
+    Micros, SECOND, micros,
     room::{Command, Settings, Strain},
 };
 use tidegate_policy::{Mode, Policy, Room, RoomCapacity};
 use tokio::runtime::Handle;
 
-use super::Venue;
+use super::{Venue, log::Log};
 use crate::{
     BreakerState, Engine, EngineError, Protection, StoreError,
     engine::{Shared, intern},
@@ -20,6 +20,7 @@ use crate::{
 
 const TICK: Duration = Duration::from_millis(100);
 const TICKS_BETWEEN_STRAINS: u64 = 5;
+const DISCARDS_EVERY: Micros = 600 * SECOND;
 
 #[derive(Default)]
 pub(crate) struct Rooms(ArcSwap<Vec<Arc<Venue>>>);
@@ -64,6 +65,7 @@ impl Rooms {
         let Ok(runtime) = Handle::try_current() else { return };
         let (shared, instance) = (Arc::downgrade(shared), u64::from_le_bytes(random()));
         runtime.spawn(async move {
+            let mut discarded_at = 0;
             for tick in 0_u64.. {
                 tokio::time::sleep(TICK).await;
                 let Some(engine) = shared.upgrade().map(Engine).filter(|it| !it.is_closed()) else {
@@ -78,6 +80,21 @@ impl Rooms {
                     }
                     venue.tick();
                 }
+                let now = engine.0.clock.now();
+                if now.abs_diff(discarded_at) >= DISCARDS_EVERY {
+                    discarded_at = now;
+                    engine.0.rooms.discard_abandoned(&engine.0.durable);
+                }
+            }
+        });
+    }
+
+    fn discard_abandoned(&self, durable: &Arc<Durable>) {
+        let (venues, store) = (self.all(), Arc::clone(durable));
+        durable.start(async move {
+            let kept: Vec<_> = venues.iter().map(|venue| &venue.log).collect();
+            if let Err(error) = Log::discard_abandoned(&store, &kept).await {
+                tracing::debug!(%error, "abandoned rooms have to wait");
             }
         });
     }

@@ -24,8 +24,6 @@ const NEAR_THE_FRONT: Duration = Duration::from_secs(10);
 pub(crate) struct Wait {
     /// There is none if the door cannot hand a ticket over.
     pub visit: Option<Visit>,
-    /// The path that was asked for, if another proxy has the request.
-    pub relayed_path: Option<String>,
 }
 
 /// An anonymous place whose ticket nobody has yet. Dropped, it is given up.
@@ -33,11 +31,18 @@ pub(crate) struct Newcomer {
     pub venue: Arc<Venue>,
     visitor: Option<Visitor>,
     pub(super) ticket: Option<Printed>,
+    /// Whether a proxy says that they came by HTTPS.
+    pub came_by_https: bool,
 }
 
 impl Newcomer {
     pub(super) fn new(venue: &Arc<Venue>, visitor: Visitor) -> Self {
-        Self { venue: Arc::clone(venue), visitor: Some(visitor), ticket: None }
+        Self {
+            venue: Arc::clone(venue),
+            visitor: Some(visitor),
+            ticket: None,
+            came_by_https: false,
+        }
     }
 
     pub fn hand_over(&mut self) -> Option<&str> {
@@ -126,12 +131,13 @@ async fn let_in(
     };
     decision.now = shared.clock.now();
     if visit.as_ref().is_some_and(|visit| visit.is_admitted) {
+        if let Some(newcomer) = decision.undo.made().and_then(|it| it.newcomer.as_mut()) {
+            newcomer.came_by_https = request.came_by_https();
+        }
         return Ok(());
     }
     let retry = visit.as_ref().map_or(Retry::Never, |visit| Retry::After(visit.poll_after));
-    let relayed_path =
-        request.path().filter(|_| decision.door == Door::ForwardAuth).map(Into::into);
-    let wait = Answer::Wait(Wait { visit, relayed_path });
+    let wait = Answer::Wait(Wait { visit });
     Err(Refusal::new(Reason::WaitingRoom, venue.name, retry).with_answer(wait))
 }
 

@@ -38,11 +38,13 @@ pub(crate) struct Venue {
     /// The services that its visitors have been seen to use.
     pub(super) services: RwLock<Vec<&'static str>>,
     pub(super) durable: Arc<Durable>,
-    log: Log,
+    pub(super) log: Log,
     /// How far the store's clock is ahead of the engine's.
     skew: AtomicI64,
     /// The weight of the log at which to see about a snapshot.
     compact_at: AtomicU64,
+    /// When this instance last saw about the backing of the settings.
+    backed_at: AtomicU64,
 }
 
 impl Venue {
@@ -65,6 +67,7 @@ impl Venue {
             log: Log::new(Arc::clone(durable), name),
             skew: 0.into(),
             compact_at: 0.into(),
+            backed_at: durable.clock.now().into(),
         }
     }
 
@@ -129,7 +132,10 @@ impl Venue {
             let Some(batch) = self.outbox.lock().take() else { return };
             let outcomes = self.step(&batch).await;
             match &outcomes {
-                Ok(_) => self.see_about_snapshot(),
+                Ok(_) => {
+                    self.see_about_snapshot();
+                    self.see_about_backing();
+                }
                 Err(error) => {
                     tracing::debug!(room = self.name, %error, "the line has to stand still");
                     self.outbox.lock().put_back(&batch.step);
@@ -210,6 +216,22 @@ impl Venue {
                 reached = replica.mark;
             }
         }
+    }
+
+    /// Backs the settings in force or, if they are another instance's and that has gone, replaces them.
+    fn see_about_backing(self: &Arc<Self>) {
+        let now = self.durable.clock.now();
+        if now.abs_diff(self.backed_at.load(Relaxed)) < self.log.backed_every() {
+            return;
+        }
+        self.backed_at.store(now, Relaxed);
+        let (venue, own) = (Arc::clone(self), self.outbox.lock().settings);
+        let agrees = *self.replica.read().room.settings() == own;
+        self.durable.start(async move {
+            if venue.log.back(agrees).await == Ok(false) {
+                venue.outbox.lock().are_settings_new = true;
+            }
+        });
     }
 
     fn see_about_snapshot(self: &Arc<Self>) {

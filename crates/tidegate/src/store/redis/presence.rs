@@ -156,3 +156,16 @@ impl Presence {
         worst.filter(|it| !it.is_outage() || self.link.lanes() == 1).map_or(Ok(count), Err)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_membership_keeps_its_stored_form() {
+        let bytes = [&[7; 32][..], b"\x08\x01\x05cache\xeb\x31"].concat();
+        let Membership { secret, instances, routes } = postcard::from_bytes(&bytes).unwrap();
+        assert_eq!((secret, instances), ([7; 32], 8));
+        assert_eq!(routes, [Address { host: "cache".into(), port: 6379 }]);
+    }
+}

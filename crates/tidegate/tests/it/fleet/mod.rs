@@ -7,6 +7,7 @@ mod leased;
 mod migration;
 mod outages;
 mod overage;
+mod rooms;
 mod slots;
 mod starts;
 

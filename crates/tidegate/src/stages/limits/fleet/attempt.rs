@@ -9,7 +9,7 @@ use tidegate_core::{
 };
 use tidegate_policy::SyncMode;
 
-use super::{Fleet, key_of, sync_mode, tenants::Queueing};
+use super::{Fleet, key_of, queueing::Queueing, sync_mode};
 use crate::{
     Refusal,
     engine::{Check, Decision, Manner},

@@ -10,6 +10,7 @@ mod exact;
 mod lease;
 mod outage;
 mod permits;
+mod queueing;
 mod refusals;
 mod remote;
 mod tenants;
@@ -27,10 +28,11 @@ use census::Census;
 use lease::Leases;
 use outage::Arrears;
 pub(crate) use permits::Notice;
+use queueing::Queueing;
 use refusals::Refusals;
 pub(super) use remote::{Remote, amend};
 pub(super) use tenants::Tenancy;
-use tenants::{Queueing, Tenants};
+use tenants::Tenants;
 use tidegate_policy::SyncMode;
 
 use super::{SlotWait, conclude};
@@ -121,7 +123,7 @@ impl Fleet {
                     let check = &decision.checks[index];
                     let same = queueing.take().filter(|it| it.is_for(key_of(check)));
                     queueing = same.or_else(|| Queueing::join(self, check, slot_wait.waited));
-                    slot_wait.waited = tenants::wait(queueing.as_mut(), check).await;
+                    slot_wait.waited = queueing::wait(queueing.as_mut(), check).await;
                 }
             }
             attempt::catch_up(decision, self.clock.now());

@@ -1,8 +1,6 @@
-//! The slots that this instance holds in the store, and its requests that wait for one.
+//! The slots that this instance holds in the store.
 //!
 //! A slot is held for [`LEASE`] and renewed while its request lives, so those of a dead instance lapse.
-//! Waiters form a line in each instance. The first of each line keeps asking, and the store keeps its
-//! place among the other lines' firsts by when it began to wait. Under `fair_by`, the lighter goes first.
 
 use std::{
     collections::hash_map::Entry,
@@ -10,36 +8,20 @@ use std::{
         Arc,
         atomic::{AtomicU64, Ordering::Relaxed},
     },
-    time::Duration,
 };
 
 use ahash::AHashMap;
 use futures_util::future::join_all;
 use parking_lot::Mutex;
-use tidegate_core::{
-    Micros, SECOND,
-    meter::Receipt,
-    micros,
-    protect::{Place, Rank, WaitQueue},
-};
-use tokio::{
-    sync::Notify,
-    time::{Instant, timeout},
-};
+use tidegate_core::{Micros, SECOND, meter::Receipt, protect::WaitQueue};
+use tokio::sync::Notify;
 
-use super::{Fleet, attempt::Attempt, exact::counters, key_of};
-use crate::{
-    engine::Check,
-    stages::limits::{
-        slots::has_room_in,
-        wait::{Waiting, max_slot_wait},
-    },
-    store::{
-        random,
-        redis::{
-            Answering, Key,
-            limits::{self, MOST, Numbers},
-        },
+use super::Fleet;
+use crate::store::{
+    random,
+    redis::{
+        Answering, Key,
+        limits::{self, MOST, Numbers},
     },
 };
 
@@ -47,8 +29,6 @@ pub(super) const LEASE: Micros = 5 * SECOND;
 const RENEWED_AFTER: Micros = 3 * SECOND / 2;
 /// So few at a time that decisions do not queue behind them.
 const RENEWED_TOGETHER: usize = 64;
-/// How soon a slot that another instance has freed is noticed.
-const POLL: Duration = Duration::from_millis(5);
 
 pub(super) struct Tenants {
     by_key: Mutex<AHashMap<Key, Tenure>>,
@@ -56,12 +36,12 @@ pub(super) struct Tenants {
 }
 
 #[derive(Default)]
-struct Tenure {
+pub(super) struct Tenure {
     /// Each holder's cost, and when the store last heard of it.
     holders: AHashMap<u64, (u64, Micros)>,
     held: u64,
-    wanted: u64,
-    line: WaitQueue<Arc<Notify>>,
+    pub wanted: u64,
+    pub line: WaitQueue<Arc<Notify>>,
 }
 
 impl Default for Tenants {
@@ -76,7 +56,12 @@ impl Tenants {
         self.numbers.fetch_add(1, Relaxed) % MOST + 1
     }
 
-    fn change<T>(&self, key: Key, change: impl FnOnce(&mut Tenure) -> T) -> T {
+    /// The slots of `key` that this instance's waiters want.
+    pub fn wanted(&self, key: Key) -> u64 {
+        self.by_key.lock().get(&key).map_or(0, |tenure| tenure.wanted)
+    }
+
+    pub fn change<T>(&self, key: Key, change: impl FnOnce(&mut Tenure) -> T) -> T {
         let mut by_key = self.by_key.lock();
         let mut tenure = match by_key.entry(key) {
             Entry::Occupied(known) => known,
@@ -91,7 +76,7 @@ impl Tenants {
 }
 
 impl Tenure {
-    fn wake_first(&self) {
+    pub fn wake_first(&self) {
         self.line.first().into_iter().for_each(|(_, first)| first.notify_one());
     }
 
@@ -111,9 +96,9 @@ pub(crate) struct Tenancy {
 /// A holder's entry in the store.
 #[derive(Debug, Clone, Copy, serde::Serialize, serde::Deserialize)]
 pub(super) struct Holding {
-    key: Key,
-    holder: u64,
-    cost: u64,
+    pub key: Key,
+    pub holder: u64,
+    pub cost: u64,
 }
 
 impl Tenancy {
@@ -203,110 +188,6 @@ impl Fleet {
                 })
             };
             join_all(some.iter().filter_map(renew).collect::<Vec<_>>()).await;
-        }
-    }
-}
-
-/// A request's place in this instance's line for one key's slots.
-pub(super) struct Queueing {
-    fleet: Arc<Fleet>,
-    key: Key,
-    cost: u64,
-    number: u64,
-    /// By the store's clock, and a second later for each unit that its member has had.
-    since: Micros,
-    started: Instant,
-    waited_before: Micros,
-    place: Place,
-    woken: Arc<Notify>,
-    /// Whether it is the one that asks the store.
-    is_front: bool,
-    _counted: Waiting,
-}
-
-impl Queueing {
-    /// `None` if the line is full.
-    pub fn join(fleet: &Arc<Fleet>, check: &Check<'_>, waited_before: Micros) -> Option<Self> {
-        let (key, cost, usage) = (key_of(check), check.cost, check.usage);
-        let woken = Arc::new(Notify::new());
-        let place = fleet.tenants.change(key, |tenure| {
-            has_room_in(&tenure.line, usage).then(|| {
-                tenure.wanted = tenure.wanted.saturating_add(cost);
-                tenure.line.push(Rank { band: 0, usage }, Arc::clone(&woken))
-            })
-        })?;
-        Some(Self {
-            fleet: Arc::clone(fleet),
-            key,
-            cost,
-            number: fleet.tenants.number(),
-            since: fleet.redis.now(&key).saturating_sub(waited_before) + u64::from(usage) * SECOND,
-            started: Instant::now(),
-            waited_before,
-            place,
-            woken,
-            is_front: false,
-            _counted: Waiting::on(&counters(check)),
-        })
-    }
-
-    pub fn is_for(&self, key: Key) -> bool {
-        self.key == key
-    }
-
-    /// How the store knows it, if it is the first of the line for `key`.
-    pub fn as_first(&self, key: Key) -> Option<(u64, Micros)> {
-        (self.is_for(key) && self.is_front).then_some((self.number, self.since))
-    }
-
-    fn is_first(&self) -> bool {
-        let first = |tenure: &mut Tenure| tenure.line.first().map(|(place, _)| place);
-        self.fleet.tenants.change(self.key, first) == Some(self.place)
-    }
-
-    /// One that is no longer the front gives up its place in the store.
-    fn set_front(&mut self, is_front: bool) {
-        if std::mem::replace(&mut self.is_front, is_front) && !is_front {
-            drop(self.fleet.release(Holding { key: self.key, holder: self.number, cost: 0 }));
-        }
-    }
-
-    fn waited(&self) -> Micros {
-        self.waited_before + micros(self.started.elapsed())
-    }
-}
-
-/// Waits until it is worth trying again. Gives how long the request has waited in all.
-pub(super) async fn wait(queueing: Option<&mut Queueing>, check: &Check<'_>) -> Micros {
-    let max_wait = max_slot_wait(check);
-    let Some(queueing) = queueing else { return max_wait };
-    let left = Duration::from_micros(max_wait.saturating_sub(queueing.waited()));
-    if queueing.is_front || !queueing.is_first() {
-        let longest = if queueing.is_front { left.min(POLL) } else { left };
-        _ = timeout(longest, queueing.woken.notified()).await;
-    }
-    queueing.set_front(queueing.is_first());
-    queueing.waited().min(max_wait)
-}
-
-impl Drop for Queueing {
-    fn drop(&mut self) {
-        self.set_front(false);
-        self.fleet.tenants.change(self.key, |tenure| {
-            tenure.wanted = tenure.wanted.saturating_sub(self.cost);
-            tenure.line.remove(self.place);
-            tenure.wake_first();
-        });
-    }
-}
-
-impl Attempt<'_, '_> {
-    /// The slots of `key` that requests ahead of this one are waiting for in this instance.
-    pub fn waiting_ahead(&self, key: Key) -> u64 {
-        let wanted = self.fleet.tenants.by_key.lock().get(&key).map_or(0, |tenure| tenure.wanted);
-        match self.queueing.filter(|queueing| queueing.is_for(key)) {
-            Some(Queueing { is_front: true, .. }) => 0,
-            own => wanted.saturating_sub(own.map_or(0, |own| own.cost)),
         }
     }
 }

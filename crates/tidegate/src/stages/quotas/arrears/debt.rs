@@ -192,3 +192,24 @@ impl Debt {
         Ok(Page { usage, label: book.label.clone(), previous })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::store::records::Record;
+
+    #[test]
+    fn format_1_is_still_read() {
+        let bytes =
+            b"\x01\x01\x02\x03\x04\x05\x06\x07\x04acme\x08\x09\x01\x03\x00\x03UTC\x01-\x0a\x0b\x01";
+        let debt: Debt = Record { bytes: bytes[..].into(), life: Life::FOREVER }.decode().unwrap();
+        assert_eq!((debt.id, debt.book, debt.since), ([1, 2], Shelf(3).name(4, 5, 6), 7));
+        assert_eq!((debt.ended, debt.open, debt.open_requests), (10, 11, 1));
+        let Terms { label, plan, period, zone, anchor } = debt.terms;
+        assert_eq!((plan.limit, plan.max_overage, plan.rollover), (8, 9, true));
+        assert_eq!(
+            (&*label, period, zone, &*anchor),
+            ("acme", Period::Month, Ok("UTC".into()), "-")
+        );
+    }
+}

@@ -3,6 +3,7 @@
 //! Each entry names the one before it. So an instance whose past the store has lost, as Redis can
 //! in a failover, finds that out and starts again from what the store has.
 
+mod backing;
 mod snapshot;
 
 use std::{ops::Range, sync::Arc};
@@ -26,13 +27,16 @@ use crate::{
 const FORMAT: u8 = 1;
 /// What an entry costs a store besides its step, in bytes.
 const OVERHEAD: u64 = 256;
+const DISCARDED_AT_ONCE: usize = 16;
 
+/// The numbers are stored.
 #[derive(Clone, Copy)]
 enum Part {
     Head,
     Entry,
     Manifest,
     Chunk,
+    Backing,
 }
 
 /// A point in a log.
@@ -100,6 +104,20 @@ impl Log {
         Self { durable, group: SipHasher13::new().hash(room.as_bytes()) }
     }
 
+    /// Deletes some of the rooms that no instance has had for long, unless they are among the `kept`.
+    pub async fn discard_abandoned(
+        durable: &Arc<Durable>,
+        kept: &[&Self],
+    ) -> Result<(), StoreError> {
+        let due = durable.records.due(durable.clock.now(), Kind::Room, DISCARDED_AT_ONCE).await?;
+        for Name { tag: group, .. } in due {
+            if kept.iter().all(|log| log.group != group) {
+                Self { durable: Arc::clone(durable), group }.discard().await?;
+            }
+        }
+        Ok(())
+    }
+
     fn name(&self, part: Part, number: u64) -> Name {
         Shelf::new(Kind::Room, self.group).name(self.group, part as u64, number)
     }
@@ -116,6 +134,9 @@ impl Log {
         let (head, id, bytes) =
             (self.name(Part::Head, 0), u64::from_le_bytes(random()), encode(step));
         let append = |tx: &mut Transaction<'_>| {
+            if step.settings.is_some() || tx.get::<Mark>(head)?.is_none() {
+                self.note_backing(tx);
+            }
             let (after, step) = match tx.get(head)? {
                 Some(end) => (end, bytes.clone()),
                 None => {

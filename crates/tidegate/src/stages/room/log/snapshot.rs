@@ -37,7 +37,7 @@ struct Manifest {
     lease_ends: Micros,
 }
 
-/// The default is the empty room at the start of the log.
+/// One with no chunks is the empty room. The default is that at the start of the log.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 struct Snapshot {
     id: u64,
@@ -81,7 +81,8 @@ impl Log {
                 _ => return Ok(None),
             }
         }
-        if bytes.is_empty() { Ok(Some(Replica::default())) } else { decode(&bytes).map(Some) }
+        let empty = || Replica { mark: snapshot.mark, ..Replica::default() };
+        if bytes.is_empty() { Ok(Some(empty())) } else { decode(&bytes).map(Some) }
     }
 
     /// Makes a snapshot if one is due, and gives the weight at which to ask again.
@@ -105,6 +106,36 @@ impl Log {
         }
         while self.as_writer(id, |tx, manifest| Ok(self.trim(tx, manifest))).await? {}
         Ok(next_at)
+    }
+
+    /// Deletes an abandoned room. It is first emptied in one step, so that an instance which takes it
+    /// up again meanwhile finds it whole.
+    pub(super) async fn discard(&self) -> Result<(), StoreError> {
+        let (id, head) = (u64::from_le_bytes(random()), self.name(Part::Head, 0));
+        let empty = self.amend(|tx, manifest| {
+            if !self.is_abandoned(tx)? || tx.now() < manifest.lease_ends {
+                return Ok(Err(()));
+            }
+            // No entry leads to this mark, so every replica is replaced.
+            let mark =
+                Mark { count: tx.get::<Mark>(head)?.unwrap_or_default().count + 1, last: id };
+            tx.put(head, &mark, Life::FOREVER);
+            manifest.snapshot = Snapshot { mark, ..Snapshot::default() };
+            (manifest.writer, manifest.lease_ends) = (id, tx.now() + LEASE);
+            Ok(Ok(()))
+        });
+        if empty.await?.is_err() {
+            return Ok(());
+        }
+        while self.as_writer(id, |tx, manifest| Ok(self.trim(tx, manifest))).await? {}
+        let rest = [Part::Head, Part::Manifest, Part::Backing].map(|part| self.name(part, 0));
+        let delete = |tx: &mut Transaction<'_>| {
+            if tx.get::<Mark>(head)?.is_some_and(|end| end.last == id) && self.is_abandoned(tx)? {
+                rest.into_iter().for_each(|name| tx.delete(name));
+            }
+            Ok(())
+        };
+        self.durable.records.commit(self.durable.clock.now(), &rest, delete).await
     }
 
     async fn write(

@@ -3,13 +3,15 @@
 //! Whatever passes was debited at most [`LEASE_LIFE`] before. So no span of time passes more than the
 //! exact limit would in a span that much longer, and in the long run no more at all.
 
+mod draw;
 mod stock;
 
 use std::{collections::hash_map::Entry, sync::Arc};
 
 use ahash::{AHashMap, RandomState};
+use draw::Drawing;
 use parking_lot::Mutex;
-use stock::{Order, Stock};
+use stock::Stock;
 use tidegate_core::{
     LEASE_LIFE, Micros,
     meter::{Denial, Meter, Reading, Receipt},
@@ -20,25 +22,20 @@ use tokio::sync::Notify;
 use super::{
     Fleet, Remote,
     attempt::{Attempt, catch_up},
-    exact::{Tracked, address, counters, numbers_of},
+    exact::{address, counters, numbers_of},
     key_of,
-    refusals::{MEMORY, Verdict},
+    refusals::Verdict,
     sync_mode,
 };
 use crate::{
     engine::{Check, Decision, Manner},
     stages::limits::{Charge, Counters, at_once},
-    store::redis::{
-        Failure, Key,
-        limits::{self, Numbers, Question, Role},
-    },
+    store::redis::{Key, limits::Numbers},
 };
 
 const SHARDS: usize = 64;
 /// Keys beyond 65,536 in all are decided exactly.
 const MOST_IN_A_SHARD: usize = 1_024;
-/// After taking the last that there was, an instance lets some gather instead of drawing crumbs.
-const SCARCITY_PAUSE: Micros = 20_000;
 
 pub(super) struct Leases {
     hasher: RandomState,
@@ -251,71 +248,5 @@ impl Fleet {
                 !is_idle || stock.left > 0 || Arc::strong_count(lease) > 1
             });
         }
-    }
-}
-
-/// One draw. However it ends, those who wait for it are woken.
-struct Drawing {
-    fleet: Arc<Fleet>,
-    lease: Arc<Lease>,
-    /// Of the request that set it off: less is of no use.
-    cost: u64,
-}
-
-impl Drawing {
-    async fn run(&self) -> Result<(), Failure> {
-        let (Self { fleet, lease, cost }, asked_at) = (self, self.fleet.clock.now());
-        let Order { size, reserve } =
-            lease.stock.lock().order(&lease.meter, fleet.redis.instances(), *cost, asked_at);
-        let meter = if reserve > 0 { lease.meter.reserving(reserve) } else { lease.meter };
-        let Verdict { turn: Err(Denial::For(wait)), reading } = self.debit(&meter, size).await?
-        else {
-            return Ok(());
-        };
-        let rest = reading.remaining.min(size);
-        let has_some = rest >= *cost && self.debit(&meter, rest).await?.turn.is_ok();
-        let now = fleet.clock.now();
-        // The first token is of use to one request, and comes sooner than a whole batch.
-        let first = if *cost == 1 { reading.more_at.saturating_sub(now) } else { wait };
-        let wait =
-            if has_some { wait.min(SCARCITY_PAUSE) } else { wait.min(first.max(SCARCITY_PAUSE)) };
-        let mut stock = lease.stock.lock();
-        (stock.dry_until, stock.retry_at) =
-            (now + wait.min(MEMORY), now + wait + fastrand::u64(..=wait.min(LEASE_LIFE) / 4));
-        Ok(())
-    }
-
-    async fn debit(&self, meter: &Meter, size: u64) -> Result<Verdict, Failure> {
-        let (Self { fleet, lease, .. }, asked_at) = (self, self.fleet.clock.now());
-        let (key, numbers) = (lease.key, Numbers::of_rate(meter));
-        let question = Question {
-            key,
-            spare: None,
-            role: Role::Binds,
-            cost: size,
-            patience: Some(0),
-            numbers,
-        };
-        let (reply, store_now) =
-            fleet.redis.limits.submit(limits::decide([&question].into_iter(), true, 0)).await?;
-        let finding = limits::findings(&reply).next().ok_or("the store's answer is cut short")?;
-        let tracked = Tracked {
-            counters: &lease.counters,
-            hash: lease.hash,
-            meter,
-            falls_back: lease.falls_back,
-        };
-        let verdict = fleet.judge_rate(&tracked, &question, &finding, store_now, fleet.clock.now());
-        let mut stock = lease.stock.lock();
-        stock.reading = verdict.reading;
-        finding.receipt.into_iter().for_each(|receipt| stock.add(size, key, receipt, asked_at));
-        Ok(verdict)
-    }
-}
-
-impl Drop for Drawing {
-    fn drop(&mut self) {
-        self.lease.stock.lock().is_drawing = false;
-        self.lease.drawn.notify_waiters();
     }
 }
