@@ -89,7 +89,7 @@ async fn a_rotation_surprises_no_verifier_and_voids_no_pass() {
     room(&server, "rotate-keys sale").await;
     let after = desk.join("").await;
     assert_eq!(verifier.verify(text(&after, "pass")), Err(PassError::UnknownKey));
-    verifier.set_keys(&desk.keys().await).unwrap();
+    let verifier = Verifier::new("sale", &desk.keys().await).unwrap();
     assert!([before, after].iter().all(|visit| verifier.verify(text(visit, "pass")).is_ok()));
 }
 

@@ -5,7 +5,7 @@ use http::{Method, Request, Response, StatusCode};
 use tidegate::{
     Engine,
     admin::AdminError,
-    rooms::{Node, Report, WaitingRoom},
+    rooms::{Node, Report, ReportError, WaitingRoom},
 };
 
 use super::{Invalid, openapi::Problem, parse, read, wrong_method};
@@ -45,7 +45,11 @@ pub(super) async fn report(
     id: &str,
     report: Report,
 ) -> Result<Response<Bytes>, AdminError> {
-    let node = room.report(id, report).await?;
+    let node = room.report(id, report).await.map_err(|error| match error {
+        ReportError::Invalid(mistake) => AdminError::Invalid(mistake),
+        ReportError::Store(error) => error.into(),
+        error => AdminError::Conflict(error.to_string()),
+    })?;
     Ok(json(StatusCode::OK, serde_json::to_vec(&node).expect("it is plain data")))
 }
 
@@ -58,5 +62,6 @@ pub(super) async fn withdraw(
     room: &WaitingRoom<'_>,
     id: &str,
 ) -> Result<Response<Bytes>, AdminError> {
-    room.withdraw(id).await.map(|()| json(StatusCode::OK, "{}"))
+    room.withdraw(id).await?;
+    Ok(json(StatusCode::OK, "{}"))
 }

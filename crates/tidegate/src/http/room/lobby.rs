@@ -22,7 +22,6 @@ use crate::{
 
 /// Sends a browser that a room has not let by to that room's own page, which leads back to `request`.
 /// A proxy that only asks for a verdict would take the page itself, with its 200, for leave to go on.
-#[doc(hidden)]
 pub fn room_redirect<B>(
     engine: &Engine,
     refusal: &Refusal,

@@ -2,15 +2,14 @@
 
 use std::{fmt, sync::Arc};
 
-use tidegate_core::room::{Command, MOST_NODES};
+use tidegate_core::room::Command;
 
 use super::{
-    Node, Report, Venue, Visit,
+    Node, Report, ReportError, Venue, Visit,
     caller::{Caller, bad_ticket, identify},
 };
 use crate::{
-    Attributes, Engine, Reason, Refusal,
-    admin::AdminError,
+    Attributes, Engine, Reason, Refusal, StoreError,
     engine::{Decision, Manner},
     stages::{ban, identify::Resolver},
 };
@@ -72,24 +71,22 @@ impl WaitingRoom<'_> {
     ///
     /// # Errors
     /// The report is wrong, the room's capacity is not `reported`, or the store cannot be reached.
-    pub async fn report(&self, id: &str, report: Report) -> Result<Node, AdminError> {
+    pub async fn report(&self, id: &str, report: Report) -> Result<Node, ReportError> {
         let (venue, report) = (&self.venue, report.checked(id)?);
         if venue.outbox.lock().settings.capacity.is_some() {
-            let cause = format!("`{}` takes reports only with `capacity: reported`", venue.name);
-            return Err(AdminError::Conflict(cause));
+            return Err(ReportError::NotReported(venue.name));
         }
         let outcome = venue.submit(Command::Report(report)).await?;
         let node = outcome.ok().and_then(|()| venue.replica.read().room.node(id));
-        node.map(Node::from)
-            .ok_or_else(|| AdminError::Conflict(format!("a room has at most {MOST_NODES} nodes")))
+        node.map(Node::from).ok_or(ReportError::TooManyNodes)
     }
 
     /// Sends nobody more to the node `id`, until it reports again.
     ///
     /// # Errors
     /// The store cannot be reached.
-    pub async fn withdraw(&self, id: &str) -> Result<(), AdminError> {
-        Ok(self.venue.submit(Command::Withdraw { node: id.into() }).await.map(drop)?)
+    pub async fn withdraw(&self, id: &str) -> Result<(), StoreError> {
+        self.venue.submit(Command::Withdraw { node: id.into() }).await.map(drop)
     }
 
     #[inline]

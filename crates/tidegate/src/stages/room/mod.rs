@@ -29,6 +29,7 @@ mod caller;
 mod desk;
 mod handle;
 mod log;
+mod nodes;
 mod outbox;
 mod pass;
 mod registry;
@@ -39,8 +40,9 @@ mod venue;
 mod visit;
 
 pub use handle::WaitingRoom;
+pub use nodes::{Node, Report, ReportError};
 pub use pass::{Pass, PassError, Verifier, VisitorId};
-pub use status::{Node, Report, RoomStatus, Waits};
+pub use status::{RoomStatus, Waits};
 pub use tidegate_core::room::Phase;
 pub use visit::{Destination, Visit};
 pub(crate) use {

@@ -63,14 +63,6 @@ impl Verifier {
         Self { clock: clock.into(), ..self }
     }
 
-    /// Replaces the keys.
-    ///
-    /// # Errors
-    /// `keys` is not a room's key set. The old ones then stay.
-    pub fn set_keys(&self, keys: &[u8]) -> Result<(), PassError> {
-        parse(keys).map(|keys| self.keys.store(Arc::new(keys)))
-    }
-
     /// What `pass` says, if it is this room's and valid now. A node also compares [`Pass::node`]
     /// with its own name.
     ///
