@@ -2,6 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
+use futures_util::FutureExt;
 use tidegate::{Outcome, Reason};
 use tokio::{sync::Semaphore, time::sleep};
 
@@ -163,4 +164,21 @@ async fn a_stream_gives_up_its_place_at_the_head_of_its_response() {
     }
     let gate = engine.protections().remove(0).overload.unwrap();
     assert_eq!((gate.in_flight, gate.is_overloaded), (0, false));
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_queue_takes_4096_requests_and_refuses_the_next() {
+    let engine = on_tokio_time(&shop("overload: {}")).await;
+    let gate = || engine.protections().remove(0).overload.unwrap();
+    let mut held = Vec::new();
+    while gate().in_flight < gate().limit {
+        held.push(engine.admit([("path", "/")]).await.unwrap());
+    }
+    let mut waiters: Vec<_> = (0..4_096).map(|_| Box::pin(engine.admit([("path", "/")]))).collect();
+    assert!(waiters.iter_mut().all(|waiter| waiter.now_or_never().is_none()));
+    assert_eq!(gate().waiting, 4_096);
+    let next = engine.admit([("path", "/")]).now_or_never().expect("it does not wait");
+    assert_eq!(next.unwrap_err().reason(), Reason::Overloaded);
+    drop((waiters, held));
+    assert_eq!((gate().waiting, gate().in_flight), (0, 0));
 }
