@@ -86,7 +86,9 @@ impl<'n> Context<'n> {
                 let name = quoted(&attribute.name);
                 let (how, help) = match cell.to_lowercase() == value.name().to_lowercase() {
                     true => ("in other letter case", format!("give {name} `lowercase: true`")),
-                    false => ("with other punctuation or spacing", "spell them alike".to_owned()),
+                    false => {
+                        ("with other punctuation, spacing or width", "spell them alike".to_owned())
+                    }
                 };
                 return Err(value
                     .problem(format!(
@@ -102,8 +104,15 @@ impl<'n> Context<'n> {
     }
 }
 
-/// A value without what typing and pasting add or vary: case, marks around it, and how words are joined.
+/// A value without what typing and pasting add or vary: case, width, marks around it, and how words are joined.
 fn gist(text: &str) -> String {
+    let narrow = |c: char| match c {
+        '！'..='～' => {
+            char::from_u32(u32::from(c) - u32::from('！') + u32::from('!')).unwrap_or(c)
+        }
+        _ => c,
+    };
+    let text: String = text.chars().map(narrow).collect();
     let core = text.trim_matches(|c: char| !c.is_alphanumeric() && !"+#-".contains(c));
     let words = core.split(|c: char| c.is_whitespace() || "_-".contains(c));
     let sign = if core.starts_with('-') { "-" } else { "" };

@@ -56,6 +56,9 @@ impl<'n> Context<'n> {
 fn signals(node: &Node) -> Checked<Signals> {
     let mut signals = Signals::default();
     for (name, mark) in node.entries()? {
+        if reported_mark(mark).is_ok_and(|at| at == 0.0) {
+            return Err(mark.problem("a mark of zero is always reached, so it would shed for ever"));
+        }
         match name.name() {
             "queue_depth" => signals.queue_depth = Some(mark.parsed()?),
             "p99_latency" => signals.p99_latency = Some(mark.period()?),

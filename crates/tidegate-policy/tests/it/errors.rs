@@ -124,6 +124,8 @@ const MISTAKES: &[(&str, &str)] = &[
     ("services: {a: {backends: 3000}}", "http://127.0.0.1:3000"),
     ("gateway: {}\nservices: {a: {}}", "nowhere to send"),
     ("services: {a: {overload: {signals: {queue_dept: 80%}}}}", "did you mean `queue_depth`?"),
+    ("services: {a: {overload: {signals: {queue_depth: 0%}}}}", "always reached"),
+    ("services: {a: {overload: {signals: {lag: 0s}}}}", "always reached"),
     ("rooms: {a: {capacity: 5, opens_at: \"2027-03-01 10:00\"}}", "with an offset"),
     ("store: {prefix: x}", "`prefix` has no effect here"),
     ("mode:\u{a0}shadow\nthreads: 2", "no-break space"),

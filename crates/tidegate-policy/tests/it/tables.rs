@@ -142,7 +142,9 @@ limits: {{paying: {{match: {{plan: [pro, big_team, '1', '*']}}, rate: 9/s}}}}"
         );
         load(&yaml, format!("id,plan\na,pro\nb,{cell}\n").as_bytes()).map(drop)
     };
-    for cell in ["pro.", "Pro ", "'pro'", "(pro)", "pro*", "pro。", "big team", "Big-Team"] {
+    for cell in
+        ["pro.", "Pro ", "'pro'", "(pro)", "pro*", "pro。", "ｐｒｏ", "big team", "Big-Team"]
+    {
         let error = with("", cell).expect_err(cell);
         assert!(error.cause().contains(&format!("has `{}`", cell.trim())), "{error}");
         assert_eq!(with("lowercase: false", cell), Ok(()));
