@@ -20,6 +20,7 @@ struct Cli {
     command: commands::Command,
 }
 
+const DEFAULT_POLICY: &str = "tidegate.yaml";
 const EXIT_STATUSES: &str = "Exit status: 0 fine, 1 a finding or a failure, 2 a wrong call.";
 
 fn main() -> ExitCode {

@@ -14,7 +14,7 @@ use serde_json::Value;
 use tidegate::Policy;
 use tidegate_server::admin::{ADDRESS_FILE, TOKEN_FILE, reachable};
 
-use crate::{commands::DEFAULT_POLICY, outcome::Failure, output::printable};
+use crate::{DEFAULT_POLICY, outcome::Failure, output::printable};
 
 /// How long the server may be silent.
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -149,7 +149,8 @@ impl Remote {
         if let Some((url, token)) = self.admin.clone().zip(self.token.clone()) {
             return Ok((url, token));
         }
-        if self.policy.is_none() && self.admin.as_ref().is_some_and(|url| !is_on_this_machine(url))
+        if self.policy.is_none()
+            && self.admin.as_ref().is_some_and(|url| !is_on_this_machine(url.host_str()))
         {
             return Err(Failure::wrong_call(
                 "for a server on another machine, set TIDEGATE_ADMIN_TOKEN or name its --policy",
@@ -174,7 +175,8 @@ impl Remote {
                 // A server that was started from flags may be anywhere, and another on the usual port.
                 let has_file = self.policy.is_some() || Path::new(DEFAULT_POLICY).exists();
                 let address: SocketAddr = if admin.listen.port() == 0 || !has_file {
-                    read(ADDRESS_FILE, "pass --admin")?.parse()?
+                    let advice = "run this in its folder, or name its --policy or --admin";
+                    read(ADDRESS_FILE, advice)?.parse()?
                 } else {
                     reachable(admin.listen)
                 };
@@ -210,8 +212,8 @@ pub fn policy_or_defaults(named: Option<&Path>) -> Result<Policy, Failure> {
     })
 }
 
-fn is_on_this_machine(url: &Url) -> bool {
-    let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
+pub fn is_on_this_machine(host: Option<&str>) -> bool {
+    let host = host.unwrap_or_default().trim_matches(['[', ']']);
     host == "localhost" || host.parse::<IpAddr>().is_ok_and(|address| address.is_loopback())
 }
 

@@ -15,4 +15,4 @@ mod upstream;
 
 pub use doors::admin;
 pub use error::Error;
-pub use serve::{Server, Source, raise_open_file_limit, run};
+pub use serve::{Server, Source, check_certificates, raise_open_file_limit, run};

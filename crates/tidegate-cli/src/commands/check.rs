@@ -2,10 +2,10 @@ use std::path::PathBuf;
 
 use serde::Serialize;
 use tidegate::{Engine, Policy};
-use tidegate_report::offline::capacity::{Review, Severity};
+use tidegate_report::offline::capacity::{Finding, Review, Severity};
 
-use super::DEFAULT_POLICY;
 use crate::{
+    DEFAULT_POLICY,
     outcome::{Failure, Outcome, Status},
     output::{self, Format},
 };
@@ -54,11 +54,12 @@ fn review(policy: Policy, args: &Args) -> Result<Review, Failure> {
         (review.add_endpoints(&policy, &tidegate_policy::read_document(path)?))
             .map_err(|cause| Failure::new(format!("{}: {cause}", path.display())))?;
     }
-    // Only an engine reads a room's page.
-    if policy.rooms.iter().any(|room| room.page.is_some()) {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build()?;
-        let opened = runtime.block_on(Engine::builder(policy).in_memory().offline().open());
-        review.findings.splice(..0, opened.as_ref().err().map(Into::into));
-    }
+    let certificates = tidegate_server::check_certificates(&policy).err();
+    let certificates = certificates.map(|it| Finding::invalid("tls", it, "correct that file"));
+    // Only an engine reads a room's page and the keys of tokens. Without requests, it calls nobody.
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build()?;
+    let opened = runtime.block_on(Engine::builder(policy).in_memory().open());
+    let unusable = opened.as_ref().err().map(Finding::from).into_iter().chain(certificates);
+    review.findings.splice(..0, unusable);
     Ok(review)
 }

@@ -3,8 +3,8 @@ use std::path::PathBuf;
 use tidegate::Policy;
 use tidegate_report::offline::explain::{ExplainError, Question, explain};
 
-use super::DEFAULT_POLICY;
 use crate::{
+    DEFAULT_POLICY,
     outcome::{Failure, Outcome, Status},
     output::{self, Format},
 };

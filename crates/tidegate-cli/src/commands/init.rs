@@ -4,8 +4,8 @@ use std::{
     path::PathBuf,
 };
 
-use super::DEFAULT_POLICY;
 use crate::{
+    DEFAULT_POLICY,
     outcome::{Failure, Outcome, Status},
     output,
 };

@@ -3,8 +3,8 @@ use std::path::PathBuf;
 use serde_json::json;
 use tidegate::Policy;
 
-use super::DEFAULT_POLICY;
 use crate::{
+    DEFAULT_POLICY,
     outcome::{Outcome, Status},
     output::Format,
 };

@@ -24,9 +24,6 @@ mod usage;
 
 use crate::outcome::Outcome;
 
-/// The policy that is read when none is named.
-pub const DEFAULT_POLICY: &str = "tidegate.yaml";
-
 #[derive(clap::Subcommand)]
 pub enum Command {
     Init(init::Args),

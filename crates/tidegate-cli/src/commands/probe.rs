@@ -12,6 +12,7 @@ use tidegate_report::{
 use crate::{
     outcome::{Failure, Outcome, Status},
     output::{Format, table},
+    remote::is_on_this_machine,
 };
 
 const BAR_WIDTH: f64 = 20.0;
@@ -82,8 +83,12 @@ pub fn run(args: Args) -> Outcome {
         bar.set_position(step.done as u64);
         bar.set_message(format!("trying {}/s", number(step.rate)));
     });
-    let report = tokio::runtime::Runtime::new()?.block_on(probe).map_err(unusable)?;
+    let mut report = tokio::runtime::Runtime::new()?.block_on(probe).map_err(unusable)?;
     drop(bar);
+    if report.ending == Ending::Knee && is_on_this_machine(args.url.host()) {
+        report.message += " The probe shared this machine's processors with the backend. If they are \
+                           what limits it, its knee is higher: probe it from another machine.";
+    }
 
     args.format.print(&report, text)?;
     if matches!(report.ending, Ending::Knee | Ending::Ceiling) {

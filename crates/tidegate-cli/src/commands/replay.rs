@@ -17,6 +17,7 @@ use tidegate_report::{
 };
 
 use crate::{
+    DEFAULT_POLICY,
     outcome::{Failure, Outcome, Status},
     output::{
         Format,
@@ -30,6 +31,7 @@ use crate::{
 /// and AWS load balancers are recognised. They may be gzipped and in any order. No store is touched.
 #[derive(clap::Args)]
 pub struct Args {
+    /// The policy file
     policy: PathBuf,
     /// The logs; with none, or with -, standard input
     #[arg(value_name = "LOG")]
@@ -57,6 +59,11 @@ fn field(text: &str) -> Result<(String, String), &'static str> {
 }
 
 pub fn run(mut args: Args) -> Outcome {
+    if is_named_like_a_log(&args.policy) {
+        let log = args.policy.display();
+        let call = format!("tidegate replay {DEFAULT_POLICY} {log}");
+        return Err(Failure::wrong_call(format!("name the policy before the logs: `{call}`")));
+    }
     if args.logs.is_empty() {
         if io::stdin().is_terminal() {
             return Err(Failure::wrong_call("name a log, or pipe one in"));
@@ -107,6 +114,13 @@ pub fn run(mut args: Args) -> Outcome {
             .map_err(|cause| Failure::new(format!("cannot write {}: {cause}", html.display())))?;
     }
     Ok(Status::Fine)
+}
+
+/// `access.log`, `access.log.2.gz` and the like.
+fn is_named_like_a_log(path: &Path) -> bool {
+    let name = file_name(path);
+    let ending = name.split('.').skip(1).filter(|it| it.parse::<u64>().is_err()).last();
+    matches!(ending, Some("log" | "gz" | "jsonl"))
 }
 
 fn is_same_file(left: &Path, right: &Path) -> bool {

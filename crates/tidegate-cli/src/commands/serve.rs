@@ -11,8 +11,10 @@ use tidegate_server::{Error, Source, run as serve};
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::{filter::Targets, prelude::*};
 
-use super::DEFAULT_POLICY;
-use crate::outcome::{Failure, Outcome, Status};
+use crate::{
+    DEFAULT_POLICY,
+    outcome::{Failure, Outcome, Status},
+};
 
 /// Run the server, from a policy file or from flags alone
 ///

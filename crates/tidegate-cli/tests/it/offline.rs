@@ -62,6 +62,26 @@ fn check_finds_a_mistake_in_a_rooms_page() {
 }
 
 #[test]
+fn check_fails_on_a_key_or_certificate_that_a_server_would_refuse() {
+    for (policy, cause) in [
+        ("api: {tls: {cert: a.pem, key: a.pem}}", "no PEM certificate"),
+        ("downstreams: {a: {backends: 'https://a.example', ca_file: a.pem}}", "no PEM certificate"),
+        ("jwt: {public_key: a.pem}\nattributes: {user: {from: jwt.sub}}", "key"),
+    ] {
+        let ran = Folder::with(&[("tidegate.yaml", policy), ("a.pem", "to do")]).run("check");
+        assert!(ran.out.contains("error[invalid]") && ran.out.contains(cause), "{}", ran.out);
+        assert_eq!(ran.status, 1);
+    }
+}
+
+#[test]
+fn replay_does_not_take_a_log_for_the_policy() {
+    let ran = Folder::with(&[("access.log.1", "a line: [")]).run("replay access.log.1");
+    assert!(ran.errors.contains("tidegate replay tidegate.yaml access.log.1"), "{}", ran.errors);
+    assert_eq!(ran.status, 2);
+}
+
+#[test]
 fn check_shows_its_arithmetic_and_fails_when_the_headroom_is_eaten() {
     let policy = "limits:
   all: {rate: 300/s, algorithm: fixed-window}

@@ -24,6 +24,10 @@ impl Shared {
         let builder = Engine::builder(policy).clock(clock).observer(monitor.clone());
         let engine = builder.open().await.map_err(Error::other)?;
         monitor.watch(&engine);
+        let (mode, written) = (engine.mode(), engine.policy().mode);
+        if mode != written {
+            tracing::warn!(%mode, "an earlier `tidegate mode` overrides the policy; `tidegate mode {written}` undoes that");
+        }
         Ok(Arc::new(Self { engine, monitor, trust, draining: AtomicBool::new(false) }))
     }
 

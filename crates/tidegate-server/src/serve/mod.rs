@@ -8,4 +8,4 @@ mod server;
 mod watch;
 
 pub use process::{Source, raise_open_file_limit, run};
-pub use server::Server;
+pub use server::{Server, check_certificates};

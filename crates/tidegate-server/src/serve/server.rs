@@ -17,6 +17,21 @@ use crate::runtime::port::{DoorName, Port, Settings};
 use crate::runtime::worker::WorkerHandle;
 use crate::upstream::Trust;
 
+/// Reads the policy's certificates, keys and authorities as a server would at its start.
+///
+/// # Errors
+/// One of those files is unusable.
+pub fn check_certificates(policy: &Policy) -> Result<(), Error> {
+    for (name, listener) in DoorName::all(policy) {
+        Settings::load(&name, listener, policy)?;
+    }
+    match Trust::load(policy) {
+        // The server may well run on another machine.
+        Ok(_) | Err(Error::SystemAuthorities(_)) => Ok(()),
+        Err(error) => Err(error),
+    }
+}
+
 /// A running server, for a program that embeds one. [`run`](crate::run) adds signals and live reload.
 pub struct Server {
     shared: Arc<Shared>,

@@ -39,7 +39,7 @@ mod verdict;
 mod view;
 mod written;
 
-pub use admitted::Admitted;
+pub use admitted::{Admitted, COST, DEGRADED, PERMIT};
 pub(crate) use fields::remove_if_present;
 pub use prefetch::Prefetched;
 pub use refusal::refuse;
@@ -51,7 +51,6 @@ pub use view::{Arrival, admit};
 pub use room::{is_room_call, room_call, room_redirect};
 #[doc(hidden)]
 pub use {
-    admitted::{COST, DEGRADED, PERMIT},
     client_ip::client_ip,
     fields::{bearer, cookie, header},
     form::urlencoded,

@@ -37,6 +37,15 @@ async fn the_log_and_the_commands_find_a_server_that_has_no_file() {
 }
 
 #[tokio::test]
+async fn a_restart_says_that_the_switch_still_overrides_its_flag() {
+    let backend = Backend::saying("ok");
+    let mut server = with_flags(&backend, &["--mode", "shadow"]).await;
+    assert!(server.run(&["mode", "enforce"]).await.status.success());
+    server.restart(rustix::process::Signal::TERM).await;
+    server.logs("`tidegate mode shadow` undoes that").await;
+}
+
+#[tokio::test]
 async fn a_token_that_does_not_verify_is_named_as_the_cause() {
     let server = Tidegate::start(
         "jwt: {secret: a-secret-that-is-long-enough-for-hmac}

@@ -31,6 +31,11 @@ pub enum Severity {
 }
 
 impl Finding {
+    /// Something that keeps a server from starting.
+    pub fn invalid(at: &str, cause: impl ToString, help: &str) -> Self {
+        Self::error("invalid", at, cause.to_string(), help)
+    }
+
     pub(super) fn error(
         code: &'static str,
         at: impl Into<String>,
@@ -57,13 +62,16 @@ impl Finding {
 
 impl From<&EngineError> for Finding {
     fn from(error: &EngineError) -> Self {
-        Self::error("invalid", "rooms", error.to_string(), "correct the page")
+        match error {
+            EngineError::Page { .. } => Self::invalid("rooms", error, "correct the page"),
+            _ => Self::invalid("attributes", error, "correct `jwt` or the lookups"),
+        }
     }
 }
 
 impl From<&PolicyError> for Finding {
     fn from(error: &PolicyError) -> Self {
         let (at, help) = (error.field().unwrap_or_default(), error.help().unwrap_or_default());
-        Self { line: error.line(), ..Self::error("invalid", at, error.cause(), help) }
+        Self { line: error.line(), ..Self::invalid(at, error.cause(), help) }
     }
 }

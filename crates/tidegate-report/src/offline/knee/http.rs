@@ -1,4 +1,4 @@
-use std::{error::Error, io, net::IpAddr, sync::Arc, time::Duration};
+use std::{error::Error, io, sync::Arc, time::Duration};
 
 use reqwest::{Client, Request, redirect};
 
@@ -54,11 +54,6 @@ impl Target for HttpTarget {
             }
             Err(error) => Answer::Failed(cause(&error)),
         }
-    }
-
-    fn is_local(&self) -> bool {
-        let host = self.request.url().host_str().unwrap_or_default().trim_matches(['[', ']']);
-        host == "localhost" || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
     }
 }
 

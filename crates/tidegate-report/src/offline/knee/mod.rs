@@ -25,11 +25,6 @@ const CALM_REQUESTS: usize = 5;
 pub trait Target: Clone + Send + Sync + 'static {
     /// Sends one request and reads its whole answer.
     fn send(&self) -> impl Future<Output = Answer> + Send;
-
-    /// Whether it runs on this machine, and so has to share the processors with the probe.
-    fn is_local(&self) -> bool {
-        false
-    }
 }
 
 /// How one request ended.
@@ -120,16 +115,11 @@ pub async fn probe(
         search.steps.push(step);
     }
     let (ending, at_least) = (search.ending(), search.best());
-    let mut message = message(ending, at_least, &search.steps);
-    if ending == Ending::Knee && target.is_local() {
-        message += " The probe shared this machine's processors with the backend. If they are what \
-                    limits it, its knee is higher: probe it from another machine.";
-    }
     Ok(Report {
         knee: (ending == Ending::Knee).then_some(at_least),
         at_least,
         ending,
-        message,
+        message: message(ending, at_least, &search.steps),
         calm_latency_ms: calm.as_secs_f64() * 1e3,
         seconds: began.elapsed().as_secs_f64(),
         steps: search.steps,
