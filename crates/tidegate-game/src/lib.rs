@@ -41,5 +41,9 @@ pub type Tick = u64;
 const MOST_RESERVED: usize = 1 << 20;
 
 #[cfg(all(doctest, feature = "yaml"))]
-#[doc = include_str!("../../../docs/game.md")]
+#[doc = include_str!("../../../docs/game/cooldowns.md")]
+#[doc = include_str!("../../../docs/game/allowances.md")]
+#[doc = include_str!("../../../docs/game/frame-budget.md")]
+#[doc = include_str!("../../../docs/game/write-behind.md")]
+#[doc = include_str!("../../../docs/game/matchmaking.md")]
 struct Manual;
