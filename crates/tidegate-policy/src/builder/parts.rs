@@ -20,7 +20,7 @@ impl Match {
 
 builder! {
     /// Where an attribute's value comes from.
-    Attribute { default, lowercase, secret }
+    Attribute { lookup, default, lowercase, secret }
 }
 
 impl Attribute {
@@ -32,16 +32,6 @@ impl Attribute {
     /// It arrives in any of these places.
     pub fn from_any(places: impl Into<Value>) -> Self {
         Self::given().set("from", places)
-    }
-
-    /// It is in a CSV file, in the row of the attribute `by`.
-    pub fn in_file(file: impl Into<Value>, by: &str) -> Self {
-        Self::given().set("lookup", Settings::new().set("file", file).set("by", by))
-    }
-
-    /// A service gives it for the attribute `by`.
-    pub fn at_url(url: &str, by: &str) -> Self {
-        Self::given().set("lookup", Settings::new().set("url", url).set("by", by))
     }
 }
 
