@@ -15,6 +15,7 @@ mod probe;
 mod replay;
 mod reset;
 mod restore;
+mod revoke;
 mod room;
 mod schema;
 mod serve;
@@ -38,6 +39,7 @@ pub enum Command {
     Unban(unban::Args),
     Mode(mode::Args),
     Grant(grant::Args),
+    Revoke(revoke::Args),
     Usage(usage::Args),
     Override(overrides::Args),
     Reset(reset::Args),
@@ -64,6 +66,7 @@ impl Command {
             Self::Unban(args) => unban::run(args),
             Self::Mode(args) => mode::run(args),
             Self::Grant(args) => grant::run(args),
+            Self::Revoke(args) => revoke::run(args),
             Self::Usage(args) => usage::run(args),
             Self::Override(args) => overrides::run(args),
             Self::Reset(args) => reset::run(args),

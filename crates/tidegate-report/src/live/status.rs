@@ -136,7 +136,7 @@ impl Status {
             rooms: engine.rooms(),
             bans_in_force,
             bans,
-            store_error: engine.store_health().err().map(|error| error.to_string()),
+            store_error: engine.store_status().error.map(|error| error.to_string()),
             at: Moment::of(now),
             window,
             from: Moment::of(all.from * SECOND),

@@ -59,7 +59,8 @@ impl Admin {
             return Err(invalid("a ban needs at least one attribute, and a length"));
         }
         let (name, shown) = self.read(subject, |it| self.ban_on(subject, it)).await?;
-        let (since, reason) = (self.now(), short_text("reason", reason)?.map(String::from));
+        let (since, reason) =
+            (self.time_of_orders(), short_text("reason", reason)?.map(String::from));
         let until = since + micros(length);
         let order = Order {
             kind: Kind::Ban,
@@ -117,7 +118,11 @@ impl Admin {
         self.shared.penalties.store().await?;
         names.iter().for_each(|&name| self.shared.penalties.forgive(name, self.now()));
         let lifted = self.shared.orders.change(names, |_, _| None).await?;
-        Ok(lifted.into_iter().flatten().filter(|order| self.now() < order.until).collect())
+        Ok(lifted
+            .into_iter()
+            .flatten()
+            .filter(|order| self.time_of_orders() < order.until)
+            .collect())
     }
 
     pub(super) async fn place(&self, name: Name, order: &Order) -> Result<(), AdminError> {
@@ -131,7 +136,7 @@ impl Admin {
     }
 
     pub(super) fn in_force<T>(&self, describe: fn(&Order) -> Option<T>) -> Vec<T> {
-        let (mut orders, now) = (self.shared.orders.mirror.all(), self.now());
+        let (mut orders, now) = (self.shared.orders.mirror.all(), self.time_of_orders());
         orders.sort_by_key(|(name, order)| (std::cmp::Reverse(order.since), *name));
         orders
             .iter()
@@ -167,7 +172,7 @@ impl Admin {
         {
             let named = subject.key_if_named(rule)?;
             names.extend(named.map(|named| {
-                orders::penalty_name(self.generation.state(rule), named.key.fingerprint)
+                orders::penalty_name(self.generation.state(rule).group, named.key.fingerprint)
             }));
         }
         Ok(names)

@@ -89,7 +89,7 @@ impl Admin {
         let mut inspection = Inspection { rules: Vec::new(), bans };
         for counter in counters {
             let name = orders::penalty_name(
-                self.generation.state(counter.rule),
+                self.generation.state(counter.rule).group,
                 counter.named.key.fingerprint,
             );
             inspection.bans.extend(
@@ -126,7 +126,7 @@ impl Admin {
                 )));
             }
             Some(_) => {
-                self.lift(&[orders::penalty_name(state, key.fingerprint)]).await?;
+                self.lift(&[orders::penalty_name(state.group, key.fingerprint)]).await?;
                 #[cfg(feature = "redis")]
                 if let Some(fleet) = &self.shared.fleet {
                     fleet.reset(state, key).await?;
@@ -213,7 +213,7 @@ impl Admin {
         let Counter { rule, named, .. } = counter;
         let (state, mirror, now) =
             (self.generation.state(rule), &self.shared.orders.mirror, self.now());
-        let order = mirror.in_force(orders::override_name(state, named.key.fingerprint), now);
+        let order = mirror.in_force(orders::override_name(state.group, named.key.fingerprint), now);
         let kind =
             rule.limit().map_or("quota", |limit| limit.algorithm.map_or("concurrency", |_| "rate"));
         let mut found = KeyState {

@@ -39,7 +39,7 @@ mod usage;
 use std::{collections::BTreeMap, fmt::Display, sync::Arc};
 
 pub use bans::Ban;
-pub use grants::Grant;
+pub use grants::{Grant, Revocation};
 pub use inspect::{Inspection, KeyState};
 pub use overrides::{Numbers, Override};
 #[cfg(feature = "rooms")]
@@ -93,14 +93,6 @@ impl Engine {
             origin[..origin.floor_char_boundary(LONGEST_TEXT)].replace(char::is_control, " ");
         Admin { shared: Arc::clone(&self.0), generation: self.0.generation.load_full(), origin }
     }
-
-    /// Whether the store is taking writes, as far as is known without trying one.
-    ///
-    /// # Errors
-    /// Its last write failed.
-    pub fn store_health(&self) -> Result<(), StoreError> {
-        self.0.records.health()
-    }
 }
 
 impl Admin {
@@ -126,6 +118,11 @@ impl Admin {
 
     fn now(&self) -> Micros {
         self.shared.clock.now()
+    }
+
+    /// The time that bans and overrides are dated by.
+    fn time_of_orders(&self) -> Micros {
+        self.shared.orders.mirror.time(self.now())
     }
 
     fn log(&self, action: &str, what: impl Display) {

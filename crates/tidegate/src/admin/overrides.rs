@@ -9,6 +9,7 @@ use crate::orders::{self, Kind, Order};
 
 /// What an override puts in place of a rule's numbers.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Numbers {
     /// For a rate.
     Rate {
@@ -94,7 +95,7 @@ impl Admin {
         if let Some(Err(error)) = terms.and_then(|terms| numbers.apply(terms.allowance)) {
             return Err(invalid(error.to_string()));
         }
-        let since = self.now();
+        let since = self.time_of_orders();
         let until = length.map_or(Micros::MAX, |length| since + micros(length));
         let order = Order {
             kind: Kind::Override { rule: rule.name.to_string(), numbers },
@@ -106,7 +107,7 @@ impl Admin {
             reason: short_text("reason", reason)?.map(String::from),
         };
         self.place(
-            orders::override_name(self.generation.state(rule), named.key.fingerprint),
+            orders::override_name(self.generation.state(rule).group, named.key.fingerprint),
             &order,
         )
         .await?;
@@ -130,7 +131,10 @@ impl Admin {
         let rule = self.rule(rule)?;
         let named = self.read(subject, |it| it.key(rule)).await?;
         let removed = self
-            .lift(&[orders::override_name(self.generation.state(rule), named.key.fingerprint)])
+            .lift(&[orders::override_name(
+                self.generation.state(rule).group,
+                named.key.fingerprint,
+            )])
             .await?;
         for order in &removed {
             self.log("remove_override", format_args!("{} {}", rule.name, spelled(&order.subject)));

@@ -47,7 +47,7 @@ impl Admin {
                 from_shadow: file == Mode::Shadow,
             },
             subject: Vec::new(),
-            since: self.now(),
+            since: self.time_of_orders(),
             until: Micros::MAX,
             kept_until: Micros::MAX,
             origin: self.origin.clone(),

@@ -230,6 +230,7 @@ impl UsageExport {
 
 impl UsageRow {
     /// Orders rows by the values of these attributes, and then by period.
+    #[doc(hidden)]
     pub fn sort(rows: &mut [Self], columns: &[String]) {
         rows.sort_by_cached_key(|row| {
             let key: Vec<_> = columns.iter().map(|name| row.key.get(name).cloned()).collect();

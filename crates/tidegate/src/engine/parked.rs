@@ -2,6 +2,7 @@
 
 #[cfg(feature = "redis")]
 mod fleet;
+mod restart;
 
 use std::{
     collections::BTreeSet,
@@ -15,7 +16,7 @@ use ahash::AHashMap;
 use parking_lot::Mutex;
 use tidegate_core::{Micros, SECOND, micros};
 
-use super::{Engine, Outcome, Permit};
+use super::{Engine, Outcome, Permit, permit::Entries};
 use crate::{
     stages::quotas::{Ending, State, Tab, Wish},
     store::random,
@@ -220,6 +221,28 @@ impl Parked {
     }
 }
 
+impl Entries {
+    /// Readies it for a long wait, and leaves its hold to whoever has the id.
+    fn shrink(&mut self) {
+        self.tab.iter_mut().for_each(Tab::park);
+        self.charges.shrink_to_fit();
+        self.slots.shrink_to_fit();
+    }
+
+    /// Whether the store has all that its end can change, so that memory need keep nothing.
+    fn is_all_in_its_hold(&self) -> bool {
+        #[cfg(feature = "rooms")]
+        if self.newcomer.is_some() {
+            return false;
+        }
+        self.tab.as_ref().is_some_and(Tab::is_all_on_record)
+            && self.charges.is_empty()
+            && self.slots.is_empty()
+            && self.claim.is_none()
+            && self.attempt.is_none()
+    }
+}
+
 /// Permits for callers in other processes. Each of these calls is safe to repeat.
 impl Engine {
     /// Keeps `permit` under a new id until it is settled, cancelled or lapses, counted from the end
@@ -250,12 +273,11 @@ impl Engine {
         if let (Some(fleet), Some(entries)) = (&self.0.fleet, &mut permit.0) {
             entries.is_on_record = fleet.park(id, entries, wait).await;
         }
-        self.0.parked.change(now, |shelves| {
-            permit.0.iter_mut().flat_map(|entries| &mut entries.tab).for_each(Tab::park);
-            permit.0.iter_mut().for_each(|entries| entries.charges.shrink_to_fit());
-            shelves.open.put(id, deadline, permit);
-            Ok(Some(id))
-        })
+        permit.0.iter_mut().for_each(|entries| entries.shrink());
+        if !permit.0.as_ref().is_some_and(|entries| entries.is_all_in_its_hold()) {
+            self.0.parked.change(now, |shelves| shelves.open.put(id, deadline, permit));
+        }
+        Ok(Some(id))
     }
 
     /// Settles a parked permit. A repeat changes nothing.

@@ -90,11 +90,11 @@ pub(crate) struct Undo<'p> {
 pub(crate) struct Entries {
     clock: Clock,
     /// Set when the decision is made, for the names of attributes.
-    policy: Option<Arc<Policy>>,
+    pub(super) policy: Option<Arc<Policy>>,
     pub(super) is_sent: bool,
     /// Whether the caller counts in the units of the request's cost. Behind the gateway, a backend
     /// that reports 5,000 tokens to a quota does not mean 5,000 requests from one address.
-    knows_its_cost: bool,
+    pub(super) knows_its_cost: bool,
     ttl: Option<Duration>,
     /// Whether it is parked in the store of a fleet too.
     #[cfg(feature = "redis")]
@@ -102,7 +102,7 @@ pub(crate) struct Entries {
     pub charges: Vec<Charge>,
     pub slots: Vec<Slot>,
     pub tab: Option<Tab>,
-    pub claim: Option<Claim>,
+    pub claim: Option<Box<Claim>>,
     #[cfg(feature = "rooms")]
     pub newcomer: Option<crate::stages::room::Newcomer>,
     pub(super) attempt: Option<Box<Attempt>>,
@@ -271,8 +271,10 @@ impl Entries {
         }
     }
 
+    /// As its slots say. Without any, a rate waits for its true cost as long as a quota's hold does.
     pub fn ttl(&self) -> Duration {
-        self.ttl.unwrap_or(DEFAULT_TTL)
+        let of_hold = Duration::from_micros(self.tab.as_ref().map_or(0, |tab| tab.ttl));
+        self.ttl.unwrap_or(DEFAULT_TTL.max(of_hold))
     }
 
     fn settle(&mut self, outcome: &Outcome, is_last: bool) {

@@ -59,6 +59,7 @@ impl Shared {
         let generation = self.generation.load_full();
         self.quotas.prepare(&generation).await?;
         self.orders.load().await?;
+        self.load_permits().await?;
         #[cfg(feature = "rooms")]
         self.rooms.load().await?;
         self.orders.drop_stale_switch(generation.policy.mode);
@@ -67,6 +68,9 @@ impl Shared {
 
     /// Stores what is still on its way, at a clean stop.
     pub(super) async fn finish_records(&self) {
+        if let Err(error) = self.save_permits().await {
+            tracing::error!(%error, "the slots that callers of the API hold could not be stored");
+        }
         self.durable.drain().await;
         if let Err(error) = self.quotas.book_arrears().await {
             tracing::error!(%error, "what was admitted while the store was out of reach is not booked yet");

@@ -86,7 +86,7 @@ pub(super) fn response(kept: &KeptResponse, standing: Option<&Standing>) -> Resp
 /// A response on its way to its client and into the store. Its end waits until it is stored.
 pub(super) struct Recording {
     /// `None` once the store has been told.
-    claim: Option<Claim>,
+    claim: Option<Box<Claim>>,
     kept: KeptResponse,
     stored: Option<oneshot::Receiver<()>>,
     /// The end of the body, held back.
@@ -96,7 +96,7 @@ pub(super) struct Recording {
 impl Recording {
     /// `None` if a retry is to run again. The key is then freed.
     pub fn begin(
-        claim: Claim,
+        claim: Box<Claim>,
         status: StatusCode,
         headers: &HeaderMap,
         is_complete: bool,

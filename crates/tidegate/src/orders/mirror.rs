@@ -4,7 +4,7 @@ use std::{
     collections::BTreeMap,
     sync::{
         Arc,
-        atomic::{AtomicU8, AtomicUsize, Ordering::Relaxed},
+        atomic::{AtomicI64, AtomicU8, AtomicUsize, Ordering::Relaxed},
     },
 };
 
@@ -20,9 +20,9 @@ use crate::store::records::Name;
 /// So many that threads seldom read through the same lock.
 const SHARDS: usize = 64;
 /// The most orders that are kept.
-const MOST: usize = 1_000_000;
+const MOST: usize = if cfg!(test) { 10 } else { 1_000_000 };
 /// Clients can earn penalties at will, so these must leave room for an operator's orders.
-const MOST_WITH_PENALTIES: usize = 900_000;
+const MOST_WITH_PENALTIES: usize = MOST / 10 * 9;
 
 const NO_SWITCH: u8 = 0;
 
@@ -37,6 +37,8 @@ pub(crate) struct Mirror {
     /// Those lists, each with its scope.
     pub ban_shapes: ArcSwap<Vec<(u64, Vec<String>)>>,
     next_to_tidy: AtomicUsize,
+    /// How far the store's clock is ahead of this instance's.
+    pub(super) skew: AtomicI64,
 }
 
 impl Mirror {
@@ -49,6 +51,7 @@ impl Mirror {
             ban_counts: Mutex::default(),
             ban_shapes: ArcSwap::default(),
             next_to_tidy: 0.into(),
+            skew: 0.into(),
         }
     }
 
@@ -89,8 +92,14 @@ impl Mirror {
         self.shard(name).read().get(&name).cloned()
     }
 
+    /// This instance's time by the store's clock. Orders are dated by that, so that they last as
+    /// long on every instance.
+    pub fn time(&self, now: Micros) -> Micros {
+        now.saturating_add_signed(self.skew.load(Relaxed))
+    }
+
     pub fn in_force(&self, name: Name, now: Micros) -> Option<Arc<Order>> {
-        self.get(name).filter(|order| now < order.until)
+        self.get(name).filter(|order| self.time(now) < order.until)
     }
 
     pub fn all(&self) -> Vec<(Name, Arc<Order>)> {
@@ -114,6 +123,7 @@ impl Mirror {
 
     /// Forgets some of the orders that have run out.
     pub fn tidy(&self, now: Micros) {
+        let now = self.time(now);
         for _ in 0..SHARDS / 8 {
             let mut shard = self.shards[self.next_to_tidy.fetch_add(1, Relaxed) % SHARDS].write();
             shard

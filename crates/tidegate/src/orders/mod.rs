@@ -102,11 +102,24 @@ impl Orders {
         self.followed.load(Relaxed)
     }
 
+    /// Reads how long the log is, and the store's clock with it.
+    async fn read_head(&self) -> Result<u64, StoreError> {
+        let Durable { records, clock, .. } = &*self.durable;
+        let mut skew = None;
+        let read = |tx: &mut Transaction<'_>| {
+            skew.get_or_insert_with(|| tx.now().wrapping_sub(clock.now()).cast_signed());
+            tx.get::<Head>(HEAD)
+        };
+        let head = records.commit(clock.now(), &[HEAD], read).await?;
+        self.mirror.skew.store(skew.filter(|_| records.is_shared()).unwrap_or(0), Relaxed);
+        Ok(head.unwrap_or_default().0)
+    }
+
     /// Reads every order.
     pub async fn load(&self) -> Result<(), StoreError> {
         let (records, now, _turn) =
             (&self.durable.records, self.durable.clock.now(), self.turn.lock().await);
-        let head = records.get::<Head>(now, HEAD).await?.unwrap_or_default().0;
+        let head = self.read_head().await?;
         let mut lifted: ahash::AHashSet<Name> =
             self.mirror.all().into_iter().map(|(name, _)| name).collect();
         let mut scan = records.scan(now, order::SHELF).await?;
@@ -128,7 +141,7 @@ impl Orders {
             return Ok(());
         }
         let turn = self.turn.lock().await;
-        let head = records.get::<Head>(now, HEAD).await?.unwrap_or_default().0;
+        let head = self.read_head().await?;
         while self.followed.load(Relaxed) < head {
             let entries: Vec<_> = (self.followed.load(Relaxed) + 1..=head)
                 .take(10)

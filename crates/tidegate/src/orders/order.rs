@@ -11,7 +11,6 @@ use tidegate_policy::Allowance;
 
 use crate::{
     Fingerprint,
-    engine::RuleState,
     store::records::{self, Name, Shelf, Stored},
 };
 
@@ -110,10 +109,11 @@ pub fn ban_name(scope: u64, key: Fingerprint) -> Name {
     name(scope, key)
 }
 
-pub fn penalty_name(rule: &RuleState, key: Fingerprint) -> Name {
-    name(rule.group, key)
+/// `rule` is the number that stands for the rule in the names of records.
+pub fn penalty_name(rule: u64, key: Fingerprint) -> Name {
+    name(rule, key)
 }
 
-pub fn override_name(rule: &RuleState, key: Fingerprint) -> Name {
-    name(!rule.group, key)
+pub fn override_name(rule: u64, key: Fingerprint) -> Name {
+    name(!rule, key)
 }

@@ -4,14 +4,14 @@ mod census;
 mod durable;
 mod error;
 #[cfg(feature = "ledger")]
-#[allow(dead_code)]
 pub(crate) mod ledger;
-#[allow(dead_code, unused_imports)]
+#[cfg_attr(not(feature = "redis"), allow(dead_code, unused_imports, reason = "the stores use it"))]
 pub(crate) mod records;
 #[cfg(feature = "redis")]
 pub(crate) mod redis;
 mod secret;
 
+pub(crate) use census::Holder;
 pub(crate) use durable::Durable;
 pub use error::StoreError;
 pub(crate) use secret::{Secret, random};

@@ -63,12 +63,16 @@ async fn every_change_takes_effect_and_is_logged_with_its_time_and_origin() {
     assert_says(&server, "override calls tenant=acme --remove", 0, "Removed").await;
     assert_eq!(json(&server, "reset calls tenant=acme").await["remaining"], 3);
     assert_eq!(json(&server, "grant calls tenant=acme --amount 2").await["balance"], 2);
+    assert_says(&server, "revoke calls tenant=acme --amount 3", 0, "Took back 2 of calls").await;
 
-    server.logs(r#""action":"grant""#).await;
+    server.logs(r#""action":"revoke""#).await;
     let changes: Vec<_> =
         server.events().into_iter().filter(|it| it["message"] == "changed").collect();
     let actions: Vec<_> = changes.iter().map(|change| &change["action"]).collect();
-    assert_eq!(actions, ["ban", "unban", "override", "mode", "remove_override", "reset", "grant"]);
+    assert_eq!(
+        actions,
+        ["ban", "unban", "override", "mode", "remove_override", "reset", "grant", "revoke"]
+    );
     for change in &changes {
         let origin = change["origin"].as_str().unwrap();
         assert!(origin.starts_with("127.0.0.1 (") && origin.ends_with("command line)"), "{origin}");

@@ -130,14 +130,53 @@ async fn stored_responses_are_bounded_in_size_number_and_time() {
         in_front_of(&backend, "idempotency: {key: tenant, max_response: 3, max_keys: 2}").await;
     assert_eq!(sent(order(&server, "acme", "a")).await, (201, "order 0".into(), false));
     assert_eq!(answer(order(&server, "acme", "a")).await.1["error"], "response_not_kept");
-    assert_eq!(statuses(["b", "c"].map(|key| order(&server, "acme", key))).await, [201, 503]);
+    assert_eq!(
+        statuses(["zeta", "yew"].map(|tenant| order(&server, tenant, "a"))).await,
+        [201, 503]
+    );
     assert_eq!(status(order(&server, "acme", &"k".repeat(256))).await, 400);
-    assert_eq!(used(&server, "calls", "acme").await, (2, 0));
+    assert_eq!(used(&server, "calls", "acme").await, (1, 0));
 
     let server = in_front_of(&backend, "idempotency: {key: tenant, ttl: 50ms}").await;
     assert_eq!(status(order(&server, "acme", "a")).await, 201);
     until("the response to lapse", async || !sent(order(&server, "acme", "a")).await.2).await;
     assert_eq!(used(&server, "calls", "acme").await, (2, 0));
+}
+
+#[tokio::test]
+async fn one_caller_cannot_take_the_room_of_the_others() {
+    let backend = orders(&[401; 30]);
+    let mut server = in_front_of(&backend, "idempotency: {key: tenant, max_keys: 20}").await;
+    let flood = async |server: &Tidegate, keys: std::ops::Range<u32>| {
+        let with_new_cookies =
+            |key: u32| order(server, "acme", &key.to_string()).header("cookie", key);
+        let mut taken = 0;
+        for request in keys.map(with_new_cookies) {
+            taken += usize::from(status(request).await == 201);
+        }
+        taken
+    };
+    assert_eq!(flood(&server, 0..60).await, 10, "those that were turned away took no room");
+    server.restart(Signal::TERM).await;
+    let (status, refusal) = answer(order(&server, "acme", "more")).await;
+    assert_eq!((status, &refusal["scope"]), (429, &json!("idempotency")));
+    assert_eq!(flood(&server, 30..60).await, 10, "its own keys are still replayed");
+    assert_eq!(statuses(["a", "b"].map(|key| order(&server, "zeta", key))).await, [201, 201]);
+}
+
+#[tokio::test]
+async fn made_up_credentials_leave_room_for_other_addresses() {
+    let backend = orders(&[]);
+    let shop = format!("{{backends: '{}', idempotency: {{max_keys: 18}}}}", backend.url());
+    let proxies = "client_ip: {trusted_proxies: 127.0.0.1}";
+    let server = Tidegate::start(&format!("services: {{shop: {shop}}}\n{proxies}")).await;
+    let from = |address, token: u32| {
+        order(&server, "acme", "a").bearer_auth(token).header("x-forwarded-for", address)
+    };
+    for token in 0..20 {
+        assert_eq!(status(from("203.0.113.7", token)).await, if token < 16 { 201 } else { 429 });
+    }
+    assert_eq!(status(from("203.0.113.8", 20)).await, 201);
 }
 
 #[tokio::test]

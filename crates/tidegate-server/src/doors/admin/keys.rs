@@ -1,8 +1,8 @@
-//! The calls about one key: inspect, grant, override and reset.
+//! The calls about one key: inspect, grant, revoke, override and reset.
 
 use axum::Json;
 use serde::{Deserialize, Serialize};
-use tidegate::admin::{Grant, Inspection, KeyState, Numbers, Override};
+use tidegate::admin::{Grant, Inspection, KeyState, Numbers, Override, Revocation};
 use utoipa::ToSchema;
 
 use super::{
@@ -19,6 +19,20 @@ pub(super) struct NewGrant {
     #[schema(minimum = 1)]
     amount: u64,
     /// Makes the call safe to repeat: the same id adds nothing more to the same key.
+    id: Option<String>,
+}
+
+/// It has `id`, `amount` or both.
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct NewRevocation {
+    quota: String,
+    #[serde(default)]
+    attributes: Attributes,
+    /// By default, all of the grant.
+    #[schema(minimum = 1)]
+    amount: Option<u64>,
+    /// The grant's. It makes the call safe to repeat.
     id: Option<String>,
 }
 
@@ -68,6 +82,19 @@ pub(super) async fn inspect(
 ))]
 pub(super) async fn grant(Operator(admin): Operator, Call(new): Call<NewGrant>) -> Answer<Grant> {
     Ok(Json(admin.grant(&new.quota, &new.attributes.pairs(), new.amount, new.id.as_deref()).await?))
+}
+
+/// Take a grant back, as far as the key's grants are unspent
+#[utoipa::path(post, path = "/v1/grants/revoke", request_body = NewRevocation, responses(
+    (status = 200, description = "It is stored, by this call or an earlier one with the same id", body = Revocation),
+))]
+pub(super) async fn revoke(
+    Operator(admin): Operator,
+    Call(new): Call<NewRevocation>,
+) -> Answer<Revocation> {
+    Ok(Json(
+        admin.revoke(&new.quota, &new.attributes.pairs(), new.amount, new.id.as_deref()).await?,
+    ))
 }
 
 /// Forget what one key has spent of a rate, or of a quota in this period

@@ -58,6 +58,7 @@ pub(super) fn door(shared: Arc<Shared>, address: SocketAddr) -> Result<Door, Err
         .route("/bans/lift", post(bans::lift))
         .route("/mode", get(bans::mode).put(bans::set_mode))
         .route("/grants", post(keys::grant))
+        .route("/grants/revoke", post(keys::revoke))
         .route("/usage/{quota}", get(usage::export))
         .route("/inspect", post(keys::inspect))
         .route("/reset", post(keys::reset))
@@ -138,11 +139,12 @@ async fn readiness(State(shared): State<Arc<Shared>>) -> (StatusCode, &'static s
     let needs_its_disk = |policy: &Arc<Policy>| {
         policy.store.redis.is_none() && policy.rules.iter().any(|rule| rule.quota().is_some())
     };
+    let is_failing = shared.engine.store_status().error.is_some();
     if shared.is_draining() {
         (StatusCode::SERVICE_UNAVAILABLE, "shutting down\n")
-    } else if shared.engine.store_health().is_err() && shared.engine.with_policy(needs_its_disk) {
+    } else if is_failing && shared.engine.with_policy(needs_its_disk) {
         (StatusCode::SERVICE_UNAVAILABLE, "the data folder cannot be written\n")
-    } else if shared.engine.store_status().error.is_some() {
+    } else if is_failing {
         (StatusCode::OK, "ready, but the store is unavailable\n")
     } else {
         (StatusCode::OK, "ready\n")

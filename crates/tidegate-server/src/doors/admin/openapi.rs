@@ -15,7 +15,7 @@ use super::{backup, bans, keys, reports, rooms, usage};
     info(title = "Tidegate admin", description = "Bans, the rollback switch, grants, usage, and single keys."),
     paths(
         super::health, super::readiness, bans::list, bans::ban, bans::lift, bans::mode, bans::set_mode, keys::grant,
-        usage::export, keys::inspect, keys::reset, keys::overrides, keys::set_override, keys::remove_override,
+        keys::revoke, usage::export, keys::inspect, keys::reset, keys::overrides, keys::set_override, keys::remove_override,
         backup::download, reports::metrics, reports::status,
         rooms::list, rooms::show, rooms::pause, rooms::close, rooms::resume, rooms::resize, rooms::reset,
         rooms::rotate_keys, rooms::tickets,

@@ -44,16 +44,16 @@ fn apply_orders(
     if !matches!(decision.target, Target::Downstream(_)) {
         let until = banned_until(shared, values, now).map_err(|fault| (fault, SCOPE))?;
         if let Some(until) = until {
-            decision.refuse(Refusal::new(Reason::Banned, SCOPE, retry(until, now)));
+            decision.refuse(Refusal::new(Reason::Banned, SCOPE, retry(mirror, until, now)));
         }
     }
     for index in 0..decision.checks.len() {
         let check = &mut decision.checks[index];
         take_override(mirror, check, now);
         let Some(penalty) = penalty::of(check) else { continue };
-        let name = orders::penalty_name(check.state, check.key.fingerprint);
+        let name = orders::penalty_name(check.state.group, check.key.fingerprint);
         let Some(ban) = mirror.in_force(name, now) else { continue };
-        let refusal = check.refusal(Reason::Banned, retry(ban.until, now), now);
+        let refusal = check.refusal(Reason::Banned, retry(mirror, ban.until, now), now);
         decision.refuse(refusal);
         if decision.manner != Manner::Peek {
             shared.penalties.note_ignored(name, &ban, penalty);
@@ -69,7 +69,7 @@ fn apply_orders(
 pub(crate) fn take_override(mirror: &Mirror, check: &mut Check<'_>, now: Micros) {
     if mirror.has_overrides()
         && let Some(order) =
-            mirror.in_force(orders::override_name(check.state, check.key.fingerprint), now)
+            mirror.in_force(orders::override_name(check.state.group, check.key.fingerprint), now)
         && let Kind::Override { numbers, .. } = order.kind
         && let Some(Ok(allowance)) = numbers.apply(check.terms.allowance)
     {
@@ -77,8 +77,8 @@ pub(crate) fn take_override(mirror: &Mirror, check: &mut Check<'_>, now: Micros)
     }
 }
 
-fn retry(until: Micros, now: Micros) -> Retry {
-    Retry::After(Duration::from_micros(until - now))
+fn retry(mirror: &Mirror, until: Micros, now: Micros) -> Retry {
+    Retry::After(Duration::from_micros(until.saturating_sub(mirror.time(now))))
 }
 
 /// The end of the longest ban by hand that the request is under.

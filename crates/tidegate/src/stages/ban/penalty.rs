@@ -100,7 +100,7 @@ impl Penalties {
             else {
                 continue;
             };
-            let name = orders::penalty_name(check.state, check.key.fingerprint);
+            let name = orders::penalty_name(check.state.group, check.key.fingerprint);
             let offence = || Offence {
                 rule: check.state.name,
                 penalty,
@@ -143,18 +143,18 @@ impl Penalties {
     /// Bans the key, unless it is banned already, and gives the length of the term.
     fn impose(self: &Arc<Self>, name: Name, offence: &Offence, now: Micros) -> Option<Micros> {
         let mirror = &self.orders.mirror;
-        let last = mirror.get(name).and_then(|order| term(&order));
-        if last.is_some_and(|last| now < last.until) || !mirror.has_room_for_a_penalty() {
+        let (last, since) = (mirror.get(name).and_then(|order| term(&order)), mirror.time(now));
+        if last.is_some_and(|last| since < last.until) || !mirror.has_room_for_a_penalty() {
             return None;
         }
         let Term { until, length, .. } =
-            Term::after(last, now, micros(offence.penalty.ban), micros(offence.penalty.max));
+            Term::after(last, since, micros(offence.penalty.ban), micros(offence.penalty.max));
         let kind = Kind::Penalty { rule: offence.rule.into(), ignored: false };
         let (subject, origin) = (offence.subject.clone(), "penalty".into());
         self.forgive(name, now);
         self.put(
             name,
-            Order { kind, subject, since: now, until, kept_until: until, origin, reason: None },
+            Order { kind, subject, since, until, kept_until: until, origin, reason: None },
             true,
         );
         Some(length)
@@ -263,4 +263,35 @@ impl Penalties {
 fn term(order: &Order) -> Option<Term> {
     let Kind::Penalty { ignored, .. } = order.kind else { return None };
     Some(Term { until: order.until, length: order.until - order.since, ignored })
+}
+
+#[cfg(all(test, feature = "yaml"))]
+mod tests {
+    use std::time::Duration;
+
+    use crate::{Engine, ManualClock, Policy, Reason, admin::AdminError};
+
+    #[tokio::test]
+    async fn penalties_leave_room_for_an_operators_bans_and_those_are_bounded_too() {
+        let rules = "attributes: {user: {}}
+limits: {pace: {key: user, rate: 1/day, penalty: {after: 1, ban: 1h}}}";
+        let (policy, clock) = (Policy::from_yaml(rules).unwrap(), ManualClock::default());
+        let engine = Engine::builder(policy).in_memory().clock(&clock).open().await.unwrap();
+        let mut reasons = Vec::new();
+        for user in (0..30).map(|user| user.to_string()) {
+            let check = || engine.check([("user", user.as_str())]);
+            check().await.unwrap();
+            check().await.unwrap_err();
+            reasons.push(check().await.unwrap_err().reason());
+        }
+        assert_eq!(reasons, [[Reason::Banned; 9].as_slice(), &[Reason::RateLimited; 21]].concat());
+
+        let admin = engine.admin("a test");
+        let ban = async |user| admin.ban(&[("user", user)], Duration::from_secs(60), None).await;
+        ban("ann").await.unwrap();
+        assert!(matches!(ban("bo").await, Err(AdminError::Conflict(_))));
+        ban("ann").await.expect("one that is replaced needs no room");
+        admin.unban(&[("user", "0")]).await.unwrap();
+        ban("bo").await.unwrap();
+    }
 }

@@ -6,21 +6,25 @@
 use serde::{Deserialize, Serialize};
 use tidegate_core::{Micros, SECOND};
 
-use super::SCOPE;
+use super::{SCOPE, lack_of_room};
 use crate::{
     Admission, PermitId, Refusal, Repeatable, Standing,
     engine::{Decision, Manner, Shared, Target, intern},
     stages::quotas::{Ask, Finding, Tab, unavailable},
-    store::records::{Kind, Life, Name, Shelf, Stored, Transaction},
+    store::{
+        Durable, Holder,
+        records::{Kind, Life, Name, Shelf, Stored, Transaction},
+    },
 };
 
 const KEPT_FOR: Micros = 86_400 * SECOND;
-const MOST: u64 = 10_000_000;
+const MOST: u64 = if cfg!(test) { 8 } else { 10_000_000 };
 pub const SHELF: Shelf = Shelf::new(Kind::Replay, 0);
 
 /// A request with an idempotency key that has not been seen before.
 pub(crate) struct Once {
     pub name: Name,
+    holder: Holder,
     /// The admission as the limits left it.
     first: First,
     now: Micros,
@@ -49,21 +53,32 @@ pub(crate) async fn recall(shared: &Shared, decision: &mut Decision<'_>, repeata
     let key = shared.fingerprinter.of_text(&repeatable.key);
     let name = SHELF.name(key.short(), (key.0 >> 64) as u64, 0);
     let request = shared.fingerprinter.of_text(&repeatable.contents).0;
+    let holder = holder(decision);
     decision.once = Some(Box::new(Once {
         name,
+        holder,
         first: First { request, ..First::default() },
         now: decision.now,
         permit: None,
     }));
     match shared.records.get::<First>(decision.now, name).await {
         Ok(Some(first)) => decision.first = Some(Box::new(first)),
-        Ok(None) if shared.durable.census.has_room(SHELF, MOST) => {}
-        Ok(None) => decision.refuse(unavailable(SCOPE, true)),
+        Ok(None) => lack_of_room(&shared.durable, SHELF, holder, MOST, decision.now)
+            .into_iter()
+            .for_each(|refusal| decision.refuse(refusal)),
         Err(_) => decision.refuse(unavailable(SCOPE, false)),
     }
     if decision.manner == Manner::Peek && decision.first.is_none() {
         decision.once = None;
     }
+}
+
+/// The keys of all callers come through one backend, so it is the rules that tell them apart: the
+/// first attribute of the first quota's key or, failing that, of the first limit's.
+fn holder(decision: &Decision<'_>) -> Holder {
+    let keyed = decision.checks.iter().filter(|check| check.enforced && !check.key.is_shared());
+    let first = keyed.min_by_key(|check| (check.rule.quota().is_none(), check.rule.id.index()));
+    Holder { caller: first.map_or(0, |check| check.key.route), address: 0 }
 }
 
 /// What the quotas' transaction is to store if it admits the request.
@@ -85,6 +100,11 @@ pub(crate) fn prepare(decision: &Decision<'_>) -> Option<Box<Once>> {
 }
 
 impl Once {
+    /// For when it has been stored.
+    pub fn count(&self, durable: &Durable) {
+        durable.census.add_held(self.name, self.holder, MOST, self.now + KEPT_FOR);
+    }
+
     pub fn store<'a>(
         &self,
         tx: &mut Transaction<'_>,
@@ -136,4 +156,39 @@ impl First {
 fn pack(standing: &Standing) -> (String, [u64; 6]) {
     let Standing { scope, limit, window, remaining, now, reset, refill } = *standing;
     (scope.into(), [limit, window, remaining, now, reset, refill])
+}
+
+#[cfg(all(test, feature = "yaml"))]
+mod tests {
+    use std::time::Duration;
+
+    use crate::{Engine, ManualClock, Policy, Reason, Request};
+
+    #[tokio::test]
+    async fn keys_are_bounded_and_one_tenant_cannot_take_them_all() {
+        let rules = "attributes: {tenant: {}}
+quotas: {calls: {key: tenant, limit: 100, period: never}}";
+        let (policy, clock) = (Policy::from_yaml(rules).unwrap(), ManualClock::default());
+        let engine = Engine::builder(policy).in_memory().clock(&clock).open().await.unwrap();
+        // How many keys the tenant gets, and why it gets no more.
+        let flood = async |tenant: &'static str, first: u64| {
+            for count in 0.. {
+                let key = format!("{tenant} {}", first + count);
+                let request = Request::new().with("tenant", tenant).idempotency_key(&*key);
+                if let Err(refusal) = engine.check(request).await {
+                    return (count, refusal.reason());
+                }
+            }
+            unreachable!()
+        };
+        assert_eq!(flood("a", 0).await, (4, Reason::RateLimited));
+        assert_eq!(flood("b", 0).await, (2, Reason::RateLimited));
+        assert_eq!(flood("c", 0).await, (1, Reason::RateLimited));
+        assert_eq!(flood("d", 0).await, (1, Reason::StoreUnavailable));
+        assert_eq!(flood("a", 0).await, (4, Reason::StoreUnavailable), "known keys are replayed");
+
+        clock.advance(Duration::from_secs(86_400));
+        engine.0.durable.recount().await.unwrap();
+        assert_eq!(flood("a", 10).await, (4, Reason::RateLimited));
+    }
 }

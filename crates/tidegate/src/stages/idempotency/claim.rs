@@ -15,7 +15,7 @@ use tokio::sync::oneshot;
 
 use super::{KeptResponse, seal};
 use crate::store::{
-    Durable, StoreError,
+    Durable, Holder, StoreError,
     records::{Life, Name, Stored, Transaction},
 };
 
@@ -95,7 +95,9 @@ pub(crate) struct Claim {
     /// `None` once it has ended.
     running: Option<Entry>,
     cipher_key: [u8; 32],
+    holder: Holder,
     ttl: Micros,
+    max_keys: u64,
     pub max_response: usize,
 }
 
@@ -105,19 +107,23 @@ impl Claim {
         name: Name,
         running: Entry,
         cipher_key: [u8; 32],
+        holder: Holder,
         settings: &Idempotency,
     ) -> Self {
-        claims.durable.census.add(name.shelf);
         claims
             .running
             .lock()
             .insert(name, (running.clone(), claims.durable.clock.now() + LEASE / 5));
-        let (ttl, max_response) = (micros(settings.ttl), settings.max_response);
-        Self { claims, name, running: Some(running), cipher_key, ttl, max_response }
+        let Idempotency { ttl, max_keys, max_response, .. } = *settings;
+        let (running, ttl) = (Some(running), micros(ttl));
+        Self { claims, name, running, cipher_key, holder, ttl, max_keys, max_response }
     }
 
     /// Stores the response or, for `None`, that there was one. The receiver hears when the store has answered.
     pub fn answer(mut self, response: Option<&KeptResponse>) -> oneshot::Receiver<()> {
+        // Counted only now, or requests that the backend turns away could use up the room.
+        let Durable { census, clock, .. } = &*self.claims.durable;
+        census.add_held(self.name, self.holder, self.max_keys, clock.now() + self.ttl);
         let sealed = response
             .and_then(|response| seal::seal(&self.cipher_key, postcard::to_stdvec(response).ok()?));
         self.end(Some(sealed.map_or(Progress::NotKept, Progress::Answered)))

@@ -9,15 +9,19 @@ mod claim;
 mod responses;
 mod seal;
 
+use std::time::Duration;
+
 pub(crate) use admissions::{First, Once, prepare, recall};
 pub(crate) use claim::{Claim, Claims};
 pub use responses::Exchange;
 pub(crate) use responses::{KeptResponse, claim, identify};
+use tidegate_core::Micros;
 use tidegate_policy::Policy;
 
 use crate::{
     EngineError, Reason, Refusal, Retry,
-    store::{Durable, StoreError},
+    stages::quotas::unavailable,
+    store::{Durable, Holder, StoreError, records::Shelf},
 };
 
 /// What a refusal that concerns the key names in place of a rule.
@@ -39,6 +43,23 @@ pub(crate) async fn prepare_store(durable: &Durable, policy: &Policy) -> Result<
         durable.report_count(responses::shelf(&service.name)).await?;
     }
     durable.report_count(admissions::SHELF).await
+}
+
+/// Why a key that is new cannot be taken, if it cannot.
+fn lack_of_room(
+    durable: &Durable,
+    shelf: Shelf,
+    holder: Holder,
+    most: u64,
+    now: Micros,
+) -> Option<Refusal> {
+    if !durable.census.has_room(shelf, most) {
+        return Some(unavailable(SCOPE, true));
+    }
+    let until = durable.census.share_is_used_until(shelf, holder, most, now)?;
+    let retry = Retry::After(Duration::from_micros(until - now));
+    let message = "this caller has too many idempotency keys in use";
+    Some(Refusal::new(Reason::RateLimited, SCOPE, retry).with_message(Some(message.into())))
 }
 
 fn reused() -> Refusal {

@@ -9,7 +9,7 @@ use tidegate_policy::{Idempotency, Policy};
 use super::{
     SCOPE,
     claim::{Claim, Entry, LEASE, Progress},
-    reused, seal,
+    lack_of_room, reused, seal,
 };
 use crate::{
     Attributes, Fingerprint, Found, Reason, Refusal, Retry,
@@ -20,7 +20,7 @@ use crate::{
         select::Stopped,
     },
     store::{
-        random,
+        Holder, random,
         records::{Kind, Life, Shelf, Transaction},
     },
 };
@@ -88,21 +88,25 @@ pub(crate) async fn claim(
     };
     request.read_body(policy.max_body).await;
     decision.now = shared.clock.now();
+    let address = shared.resolver(decision, request).address_key().unwrap_or_default().route;
+    // A caller that the policy names gains no room by changing its cookies.
+    let holder =
+        Holder { caller: if settings.key.is_empty() { 0 } else { caller.short() }, address };
     let Some(mut exchange) = request.exchange() else { return };
     if settings.key.is_empty() && exchange.credentials.is_empty() {
         // Nothing else tells this caller from another.
         exchange.credentials = std::mem::take(&mut exchange.signatures);
     }
-    let named = Named::new(shared, policy, service, *caller, exchange);
+    let named = Named::new(shared, policy, service, *caller, holder, exchange);
     let refusal = match named {
         Ok(named) => match named.claim(shared, decision.now, shelf(service), settings).await {
-            Ok(claim) => return decision.undo.entries().claim = Some(claim),
+            Ok(claim) => return decision.undo.entries().claim = Some(Box::new(claim)),
             Err(refusal) => refusal,
         },
         Err(refusal) => refusal,
     };
     // Repeats are free of quota, but not of the limits, or they could be sent without end.
-    if refusal.reason != Reason::StoreUnavailable {
+    if !matches!(refusal.reason, Reason::StoreUnavailable | Reason::RateLimited) {
         decision.undo.entries().stand();
     }
     decision.checks.retain(|check| check.rule.quota().is_none());
@@ -115,6 +119,7 @@ struct Named {
     /// Stands for the service, the caller, its credentials and its key together.
     id: Fingerprint,
     cipher_key: [u8; 32],
+    holder: Holder,
     request: u128,
 }
 
@@ -124,6 +129,7 @@ impl Named {
         policy: &Policy,
         service: &str,
         caller: Fingerprint,
+        mut holder: Holder,
         mut exchange: Exchange<'_>,
     ) -> Result<Self, Refusal> {
         let key = match &exchange.key {
@@ -154,6 +160,9 @@ impl Named {
         let derive =
             |purpose, parts: &[_]| fingerprinter.of_key(&[&[Fingerprint(purpose)], parts].concat());
         let id = derive(0, &parts);
+        if holder.caller == 0 {
+            holder.caller = derive(3, &parts[3..]).short();
+        }
         exchange.signatures.sort_unstable();
         parts.extend(exchange.signatures.iter().map(|value| fingerprinter.of_bytes(value)));
         let mut cipher_key = [0; 32];
@@ -163,7 +172,7 @@ impl Named {
         let request = fingerprinter
             .of_key(&[fingerprinter.of_text(&exchange.head), fingerprinter.of_bytes(body)])
             .0;
-        Ok(Self { id, cipher_key, request })
+        Ok(Self { id, cipher_key, holder, request })
     }
 
     async fn claim(
@@ -178,7 +187,8 @@ impl Named {
             request: self.request,
             progress: Progress::Running(u64::from_le_bytes(random())),
         };
-        let has_room = shared.durable.census.has_room(shelf, settings.max_keys);
+        let lack = lack_of_room(&shared.durable, shelf, self.holder, settings.max_keys, now);
+        let has_room = lack.is_none();
         let (claims, settings) = (Arc::clone(&shared.claims), settings.clone());
         let attempt = async move {
             let take = |tx: &mut Transaction<'_>| {
@@ -190,10 +200,20 @@ impl Named {
             };
             match claims.durable.records.commit(now, &[name], take).await {
                 Ok(Some(known)) => Err(self.answer(known)),
-                Ok(None) if has_room => {
-                    Ok(Claim::new(claims, name, running, self.cipher_key, &settings))
-                }
-                other => Err(unavailable(SCOPE, other.is_ok())),
+                Ok(None) => lack.map_or_else(
+                    || {
+                        Ok(Claim::new(
+                            claims,
+                            name,
+                            running,
+                            self.cipher_key,
+                            self.holder,
+                            &settings,
+                        ))
+                    },
+                    Err,
+                ),
+                Err(_) => Err(unavailable(SCOPE, false)),
             }
         };
         shared.durable.finish(attempt).await

@@ -5,6 +5,7 @@ mod charge;
 mod counters;
 #[cfg(feature = "redis")]
 mod fleet;
+mod kept;
 mod line;
 mod slots;
 #[cfg(feature = "ledger")]
@@ -20,6 +21,7 @@ pub(crate) use counters::Counters;
 use counters::{Held, on_gauge};
 #[cfg(feature = "redis")]
 pub(crate) use fleet::{Fleet, Notice};
+pub(crate) use kept::{Keeper, KeptCharge, KeptSlot};
 pub(crate) use slots::Slot;
 use smallvec::SmallVec;
 use tally::Tally;

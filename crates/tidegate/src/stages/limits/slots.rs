@@ -87,7 +87,7 @@ impl State for Slots {
 pub(crate) struct Slot {
     pub(super) counters: Arc<Counters>,
     pub(super) address: Address,
-    cost: u64,
+    pub(super) cost: u64,
     place: Option<Place>,
     is_in_flight: bool,
     /// If the slots are in the store, and not in `counters`.

@@ -300,11 +300,11 @@ impl Case {
     fn fill_tab(&self, layout: &Layout, step: Step, tab: &mut Tab) {
         tab.lines = step.lines;
         if let Some(once) = &self.once {
-            self.quotas.durable.census.add(once.name.shelf);
+            once.count(&self.quotas.durable);
             (tab.id, tab.replay) = (once.permit, Some(once.name).filter(|_| !step.is_on_record));
         }
         if step.is_on_record {
-            tab.id = layout.root.map(|(id, _)| id);
+            (tab.id, tab.ttl) = (layout.root.map(|(id, _)| id), layout.ttl);
             tab.is_held = self.asks.iter().any(Ask::is_held);
             tab.record_heeds_status = self.asks.iter().any(|ask| !ask.pricing.refund_on.is_empty());
         }

@@ -33,21 +33,27 @@ pub fn shown_key(rule: &Rule, key: &Key, values: &Resolver<'_>) -> Vec<(String, 
 
 /// What an account is called on an invoice; empty if that cannot be told now.
 pub fn label(rule: &Rule, key: &Key, values: &Resolver<'_>) -> String {
-    // A value that was fetched may have been fetched anew since the key was made of it.
-    let is_fetched = rule.key.iter().any(|&id| values.policy.attributes[id].effort > Effort::Table);
-    if is_fetched && values.key(rule) != Ok(Some(*key)) {
-        return String::new();
-    }
-    label_of(attributes(rule, key).iter().map(|&id| shown(id, values)), key)
+    let mut label = String::new();
+    relabel(&mut label, rule, key, values);
+    label
 }
 
-pub fn label_of(values: impl Iterator<Item: AsRef<str>>, key: &Key) -> String {
-    let mut label = String::from(if key.by_address { "(no key)" } else { "" });
+/// Writes the [`label`] over an earlier one, if it can be told now.
+pub fn relabel(label: &mut String, rule: &Rule, key: &Key, values: &Resolver<'_>) {
+    // A value that was fetched may have been fetched anew since the key was made of it.
+    let is_fetched = rule.key.iter().any(|&id| values.policy.attributes[id].effort > Effort::Table);
+    if !is_fetched || values.key(rule) == Ok(Some(*key)) {
+        write_label(label, attributes(rule, key).iter().map(|&id| shown(id, values)), key);
+    }
+}
+
+pub fn write_label(label: &mut String, values: impl Iterator<Item: AsRef<str>>, key: &Key) {
+    label.clear();
+    label.push_str(if key.by_address { "(no key)" } else { "" });
     for value in values.filter(|_| !key.is_shared()) {
         if !label.is_empty() {
             label.push(if key.by_address { ' ' } else { SEPARATOR });
         }
         label.push_str(value.as_ref());
     }
-    label
 }

@@ -33,11 +33,11 @@ use case::{Case, Ruling};
 pub(crate) use hold::Wish;
 pub(crate) use judge::Finding;
 use judge::Trouble;
-pub(crate) use label::{SEPARATOR, label_of, shown, shown_key};
+pub(crate) use label::{SEPARATOR, shown, shown_key, write_label};
 pub(crate) use line::{Ending, State};
 #[cfg(feature = "redis")]
 pub(crate) use spread::spread;
-pub(crate) use tab::Tab;
+pub(crate) use tab::{KeptTab, Tab};
 use tidegate_core::{Micros, SECOND, meter::Denial};
 use tidegate_policy::{Door, OnExceed};
 

@@ -5,7 +5,7 @@ use smallvec::SmallVec;
 use tidegate_core::quota::Plan;
 use tidegate_policy::OnStoreError;
 
-use super::{Book, Calendar, Quotas, label::label, plan};
+use super::{Book, Calendar, Quotas, label::relabel, plan};
 use crate::{
     engine::{Check, Decision, Manner, Posting, Target},
     stages::identify::Resolver,
@@ -37,7 +37,7 @@ impl Quotas {
                 {
                     return Ok(false);
                 }
-                book.relabel(&label(check.rule, &check.key, values));
+                relabel(&mut book.label, check.rule, &check.key, values);
                 book.account.charge(check.cost, &plan);
                 charged.push((index, name, book));
             }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use tidegate_core::SECOND;
+use tidegate_core::{Micros, SECOND};
 use tokio::sync::oneshot;
 
 use super::{
@@ -29,6 +29,8 @@ pub(crate) struct Tab {
     pub(super) unbooked: Vec<Unbooked>,
     /// The permit's id, if it was decided already: that of its hold, or one that a replay repeats.
     pub id: Option<PermitId>,
+    /// How long what is on record stays open.
+    pub ttl: Micros,
     /// Whether a quota holds something, as opposed to only having its charge on record.
     pub(super) is_held: bool,
     /// Whether a status can give back some of what is on record.
@@ -41,6 +43,13 @@ pub(crate) struct Tab {
     changes: Vec<oneshot::Receiver<()>>,
 }
 
+/// A parked tab, as it waits out a restart.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct KeptTab {
+    lines: Vec<Line>,
+    replay: Option<Name>,
+}
+
 impl Tab {
     pub(super) fn new(quotas: Arc<Quotas>) -> Self {
         Self {
@@ -48,6 +57,7 @@ impl Tab {
             lines: Vec::new(),
             unbooked: Vec::new(),
             id: None,
+            ttl: 0,
             is_held: false,
             record_heeds_status: false,
             replay: None,
@@ -75,6 +85,25 @@ impl Tab {
     /// Leaves what is on record to whoever has the permit's id.
     pub fn park(&mut self) {
         self.minds_record = false;
+        self.lines.shrink_to_fit();
+    }
+
+    pub fn is_all_on_record(&self) -> bool {
+        self.id.is_some_and(|id| id.hold.is_some())
+            && self.lines.is_empty()
+            && self.unbooked.is_empty()
+    }
+
+    /// What of a parked tab is in memory alone, if anything is.
+    pub fn kept(&self) -> Option<KeptTab> {
+        (!self.lines.is_empty() || self.replay.is_some())
+            .then(|| KeptTab { lines: self.lines.clone(), replay: self.replay })
+    }
+
+    pub fn resumed(quotas: &Arc<Quotas>, kept: KeptTab) -> Self {
+        let mut tab = Self::new(Arc::clone(quotas));
+        (tab.lines, tab.replay) = (kept.lines, kept.replay);
+        tab
     }
 
     /// Applies `outcome`. A hold stays open for its true cost, unless this has one or `is_last`.

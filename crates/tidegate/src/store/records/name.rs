@@ -18,12 +18,12 @@ pub(crate) enum Kind {
     OrderLog = 7,
     /// What an idempotency key was answered with.
     Replay = 8,
-    /// How many records another shelf holds.
+    /// How many records another shelf holds, and a sample of whose they are.
     Census = 9,
     Room = 10,
     /// A downstream's pause.
     Pause = 20,
-    /// A parked permit in a fleet.
+    /// A parked permit in a fleet, or those of a single instance as of its last clean stop.
     Permit = 30,
     /// What the instances of a fleet tell each other.
     Bulletin = 31,

@@ -1,10 +1,10 @@
 //! What only a store that several instances share can show.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
-use tidegate::{Outcome, Reason::*, Request, policy::Mode};
+use tidegate::{Clock, Engine, Outcome, Reason::*, Request, Retry, policy::Mode};
 
-use super::{ACME, Shop, Store, tenant, until};
+use super::{ACME, Shop, Store, policy, tenant, until};
 
 #[tokio::test]
 #[ignore = "needs redis-server"]
@@ -36,6 +36,36 @@ async fn refusals_on_several_instances_add_up_to_a_penalty() {
         shop.admin().bans().len() + other.admin("").bans().len() == 2
     })
     .await;
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_ban_lasts_as_long_on_instances_whose_clocks_differ() {
+    const HOUR: Duration = Duration::from_secs(3_600);
+    let rules = "limits: {pace: {match: {item: a}, key: tenant, rate: 1/day, penalty: {after: 1, ban: 1h}}}";
+    let shop = Shop::open(Store::Redis, "limits: {}").await;
+    let open = async |start| {
+        let builder = Engine::builder(policy(shop.store.as_deref(), rules));
+        builder.clock(Clock::tokio(start)).open().await.unwrap()
+    };
+    let fleet =
+        [open(SystemTime::now() - 5 * HOUR).await, open(SystemTime::now() + 5 * HOUR).await];
+    let mut requests = Vec::new();
+    for (engine, (banned, rude)) in fleet.iter().zip([("a", "b"), ("c", "d")]) {
+        engine.admin("a test").ban(&tenant(banned), HOUR, None).await.unwrap();
+        requests.extend([banned, rude].map(|name| [("tenant", name), ("item", "a")]));
+        engine.check(requests[requests.len() - 1]).await.unwrap();
+        engine.check(requests[requests.len() - 1]).await.unwrap_err();
+    }
+    for engine in &fleet {
+        until("all four to be known", async || engine.admin("").bans().len() == 4).await;
+        for request in &requests {
+            let refusal = engine.check(*request).await.unwrap_err();
+            let Retry::After(left) = refusal.retry() else { panic!("{refusal}") };
+            assert_eq!(refusal.reason(), Banned);
+            assert!(left.abs_diff(HOUR) < HOUR / 10, "{left:?}");
+        }
+    }
 }
 
 #[tokio::test]

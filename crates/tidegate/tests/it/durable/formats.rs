@@ -23,11 +23,14 @@ const RULES: &str = "
     limits: {
         bucket: {match: {item: a}, rate: 2/day},
         window: {match: {item: b}, rate: 2/day, algorithm: sliding-window},
-        log: {match: {item: c}, rate: 2/day, algorithm: sliding-log}},
+        log: {match: {item: c}, rate: 2/day, algorithm: sliding-log},
+        slots: {key: user, if_missing: skip, concurrency: 1, hold: {ttl: 1h}},
+        spend: {key: user, if_missing: skip, rate: 1000/day},
+        strict: {key: plan, if_missing: skip, rate: 1/day, penalty: {after: 1, ban: 1h}}},
     quotas: {
         calls: {key: tenant, if_missing: skip, limit: 100000, period: month},
         tokens: {key: user, if_missing: skip, limit: 100, period: month, hold: {ttl: 1h}}},
-    services: {shop: {respond: {status: 200}, idempotency: {}}}";
+    services: {shop: {respond: {status: 200}, idempotency: {max_keys: 2}}}";
 const ANN: [(&str, &str); 1] = [("user", "ann")];
 /// Enough charges to go round the journal, so that the database holds what came before.
 const FILLER: u64 = 8_000;
@@ -44,12 +47,12 @@ fn reservation() -> Request<'static> {
 }
 
 /// The body of the response to a repeatable request, which a handler would answer with `fresh`.
-async fn order(engine: &Engine, fresh: &'static str) -> Result<Bytes, Failure> {
+async fn order(engine: &Engine, key: &str, fresh: &'static str) -> Result<Bytes, Failure> {
     let handler = tower::service_fn(move |_| async move {
         Ok::<_, std::io::Error>(http::Response::new(Full::<Bytes>::from(fresh)))
     });
     let request =
-        http::Request::post("/").header("authorization", "Bearer k").header("idempotency-key", "a");
+        http::Request::post("/").header("authorization", "Bearer k").header("idempotency-key", key);
     let response =
         engine.layer().layer(handler).oneshot(request.body(Full::<Bytes>::default())?).await?;
     Ok(response.into_body().collect().await?.to_bytes())
@@ -65,15 +68,23 @@ async fn fill(folder: &Path) -> Result<(), Failure> {
     let admin = engine.admin("fixture");
     engine.check(ACME).await?;
     admin.grant("calls", &ACME, 50, Some("order-1")).await?;
+    admin.grant("calls", &ACME, 9, Some("order-2")).await?;
+    admin.revoke("calls", &ACME, None, Some("order-2")).await?;
+    for _ in 0..2 {
+        let _the_second_earns_a_penalty = engine.check([("plan", "rude")]).await;
+    }
     admin.ban(&tenant("zeta"), Duration::from_secs(3_600), None).await?;
     admin.set_override("calls", &ACME, Numbers::Limit(10), None, None).await?;
     for _ in 0..FILLER / 100 {
         try_join_all((0..100).map(|_| engine.check(tenant("filler")))).await?;
     }
     engine.park(engine.check(reservation()).await?.permit, Duration::ZERO).await?;
-    order(&engine, "first").await?;
+    order(&engine, "a", "first").await?;
     try_join_all(["a", "b", "c"].map(|item| engine.check([("item", item)]))).await?;
-    admin.back_up(File::create(folder.join("backup"))?).await?;
+    engine.close().await?;
+
+    let engine = open(folder, "2027-02-10T12:00Z").await?;
+    engine.admin("fixture").back_up(File::create(folder.join("backup"))?).await?;
     Ok(engine.close().await?)
 }
 
@@ -85,6 +96,9 @@ async fn contents(folder: &Path) -> Result<String, Failure> {
         let rows = admin.usage("calls", Some("all"), &[]).await?.collect().await?;
         let used: Vec<_> = rows.iter().map(|row| (&row.key["tenant"], row.used)).collect();
         let is_granted = admin.grant("calls", &ACME, 50, Some("order-1")).await?.replayed;
+        let is_revoked = admin.revoke("calls", &ACME, None, Some("order-2")).await?.replayed;
+        let (bans, slots) =
+            (admin.bans().len(), engine.loads().iter().map(|it| it.in_flight).sum::<usize>());
         let left = engine.check(ACME).await?.standing().map(|it| it.remaining());
         let is_banned =
             engine.check(tenant("zeta")).await.is_err_and(|it| it.reason() == Reason::Banned);
@@ -92,17 +106,18 @@ async fn contents(folder: &Path) -> Result<String, Failure> {
         let (is_replayed, hold) = (repeat.replayed(), repeat.permit.hold().ok_or("no hold")?);
         engine.settle(hold, &Outcome::new().cost(25)).await?;
         let tokens = admin.inspect(&ANN).await?.rules.pop().and_then(|it| it.remaining);
-        let response = order(&engine, "second").await?;
+        let response = order(&engine, "a", "second").await?;
+        let has_used_its_share = order(&engine, "b", "second").await? != "second";
         Ok(format!(
-            "{used:?} {is_granted} {left:?} {is_banned} {is_replayed} {tokens:?} {response:?}"
+            "{used:?} {is_granted} {left:?} {is_banned} {is_replayed} {tokens:?} {response:?} \
+             {is_revoked} {bans} {slots} {has_used_its_share}"
         ))
     };
     let read = read.await;
     engine.close().await.map_err(Failure::from).and(read)
 }
 
-const EXPECTED: &str =
-    r#"[("acme", 7), ("acme", 1), ("filler", 8000)] true Some(58) true true Some(75) b"first""#;
+const EXPECTED: &str = r#"[("acme", 7), ("acme", 1), ("filler", 8000)] true Some(58) true true Some(75) b"first" true 2 1 true"#;
 
 async fn assert_whole(folder: &Path) {
     let restored = TempDir::new().unwrap();

@@ -45,6 +45,7 @@ mod holds;
 mod keys;
 mod limits;
 mod pairs;
+mod permits;
 mod quotas;
 mod replays;
 

@@ -10,6 +10,7 @@ on_every_store!(
     the_longest_wait_is_given,
     plans_change_in_mid_period_and_overage_has_a_ceiling,
     grants_are_spent_last_and_are_safe_to_repeat,
+    a_grant_is_taken_back_once_and_only_what_is_unspent,
     refusals_are_charged_only_when_asked,
     work_that_was_not_done_is_not_billed,
     costs_that_cannot_fit_get_no_retry_time,
@@ -115,6 +116,30 @@ async fn grants_are_spent_last_and_are_safe_to_repeat(store: Store) {
     shop.go_to("2030-01-01T00:00Z");
     assert_eq!(shop.passes(9, ACME).await, 6);
     assert_eq!(shop.usage("calls", &ACME).await.from_grants, 4);
+}
+
+async fn a_grant_is_taken_back_once_and_only_what_is_unspent(store: Store) {
+    let mut shop =
+        Shop::open(store, "quotas: {credits: {key: tenant, limit: 0, period: never}}").await;
+    let revoke = async |shop: &Shop, amount, id| {
+        let done = shop.admin().revoke("credits", &ACME, amount, id).await;
+        done.map(|it| (it.amount, it.taken, it.replayed, it.balance)).map_err(|it| it.to_string())
+    };
+    shop.admin().grant("credits", &ACME, 10, Some("a")).await.unwrap();
+    assert_eq!(shop.passes(3, ACME).await, 3);
+    assert!(revoke(&shop, Some(11), Some("a")).await.unwrap_err().ends_with("of only 10"));
+    assert_eq!(revoke(&shop, None, Some("a")).await, Ok((10, 7, false, 0)));
+    assert_eq!((shop.passes(1, ACME).await, shop.used("credits", &ACME).await), (0, (3, 0)));
+
+    shop.restart().await;
+    assert_eq!(shop.admin().grant("credits", &ACME, 10, Some("a")).await.unwrap().balance, 0);
+    shop.admin().grant("credits", &ACME, 9, Some("b")).await.unwrap();
+    assert_eq!(revoke(&shop, None, Some("a")).await, Ok((10, 7, true, 9)));
+    assert_eq!(revoke(&shop, Some(4), Some("b")).await, Ok((4, 4, false, 5)));
+    assert_eq!(revoke(&shop, Some(2), None).await, Ok((2, 2, false, 3)));
+    assert_eq!(shop.passes(9, ACME).await, 3);
+    assert!(revoke(&shop, None, Some("c")).await.unwrap_err().contains("no grant with this id"));
+    assert!(revoke(&shop, None, None).await.unwrap_err().contains("or an amount"));
 }
 
 async fn refusals_are_charged_only_when_asked(store: Store) {

@@ -4,10 +4,14 @@
 //! second. Records expire unseen, so the total only grows; a shelf that looks nearly full is
 //! counted afresh.
 
+mod sample;
+
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use ahash::AHashMap;
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
+pub(crate) use sample::Holder;
+use sample::Sample;
 use serde::{Deserialize, Serialize};
 use tidegate_core::{Micros, SECOND};
 
@@ -28,6 +32,8 @@ struct Tally {
     count: AtomicU64,
     unreported: AtomicU64,
     is_nearly_full: AtomicBool,
+    /// Only of idempotency keys, of which one caller can make any number.
+    sample: Mutex<Sample>,
 }
 
 #[derive(Default, Clone, Copy, Serialize, Deserialize)]
@@ -61,6 +67,25 @@ impl Census {
             tally.count.fetch_add(1, Relaxed);
             tally.unreported.fetch_add(1, Relaxed);
         });
+    }
+
+    /// [`add`](Self::add) for a record that counts towards its holder's share of `most`.
+    pub fn add_held(&self, name: Name, holder: Holder, most: u64, expires: Micros) {
+        self.with(name.shelf, |tally| tally.sample.lock().add(name, holder, most, expires));
+        self.add(name.shelf);
+    }
+
+    /// If `holder` has as many records on the shelf as there is room left for, when that may change.
+    pub fn share_is_used_until(
+        &self,
+        shelf: Shelf,
+        holder: Holder,
+        most: u64,
+        now: Micros,
+    ) -> Option<Micros> {
+        self.with(shelf, |tally| {
+            tally.sample.lock().share_is_used_until(holder, tally.count.load(Relaxed), most, now)
+        })
     }
 
     fn shelves(&self, wanted: impl Fn(&Tally) -> bool) -> Vec<Shelf> {
@@ -107,21 +132,35 @@ impl Durable {
         change: impl Fn(&mut Total, Micros) -> T,
     ) -> Result<T, StoreError> {
         let name: Name = Shelf::new(Kind::Census, 0).name(shelf.0, 0, 0);
-        let added = self.census.with(shelf, |tally| tally.unreported.swap(0, Relaxed));
-        let changed = self.records.commit(self.clock.now(), std::slice::from_ref(&name), |tx| {
+        let sample_name = (shelf.kind() == Kind::Replay as u8).then_some(Name { key: 1, ..name });
+        let (added, ours) = self
+            .census
+            .with(shelf, |tally| (tally.unreported.swap(0, Relaxed), tally.sample.lock().clone()));
+        let now = self.clock.now();
+        let changed = self.records.commit(now, std::slice::from_ref(&name), |tx| {
             let before: Total = tx.get(name)?.unwrap_or_default();
             let mut total = Total { count: before.count + added, ..before };
             let changed = change(&mut total, tx.now());
             if (total.count, total.next_count_at) != (before.count, before.next_count_at) {
                 tx.put(name, &total, Life::FOREVER);
             }
-            Ok((total.count, changed))
+            let mut sample = Sample::default();
+            if let Some(name) = sample_name {
+                sample = tx.get(name)?.unwrap_or_default();
+                if sample.absorb(&ours, now) {
+                    tx.put(name, &sample, Life::FOREVER);
+                }
+            }
+            Ok((total.count, sample, changed))
         });
         let changed = changed.await;
         self.census.with(shelf, |tally| match &changed {
-            Ok((count, _)) => tally.count.store(count + tally.unreported.load(Relaxed), Relaxed),
+            Ok((count, sample, _)) => {
+                tally.count.store(count + tally.unreported.load(Relaxed), Relaxed);
+                tally.sample.lock().absorb(sample, now);
+            }
             Err(_) => drop(tally.unreported.fetch_add(added, Relaxed)),
         });
-        changed.map(|(_, changed)| changed)
+        changed.map(|(_, _, changed)| changed)
     }
 }
