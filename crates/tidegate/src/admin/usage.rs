@@ -12,10 +12,13 @@ use tidegate_core::{
 };
 use tidegate_policy::{Period, Rule};
 
-use super::{Admin, AdminError, Shown, invalid};
+use super::{Admin, AdminError, Shown, invalid, subject::Subject};
 use crate::{
     Fingerprint,
-    stages::quotas::{Book, KEPT_FOR, PAGES_SHELVED_BY, Page, SEPARATOR},
+    stages::{
+        identify::{Fault, Key},
+        quotas::{Book, KEPT_FOR, PAGES_SHELVED_BY, Page, SEPARATOR},
+    },
     store::records::{Name, Records, Scan, Shelf},
 };
 
@@ -54,6 +57,8 @@ pub struct UsageExport {
     records: Arc<Records>,
     now: Micros,
     wanted: Wanted,
+    /// Values that a row's key must have.
+    only: Vec<(String, String)>,
     ready: Vec<UsageRow>,
     books: Option<Scan>,
     pages: Option<Scan>,
@@ -82,7 +87,8 @@ impl Admin {
     ///
     /// `period` is a year, month, day or hour of the quota's calendar, such as `2027-02`, and selects
     /// the periods that *start* in it; or it is `all`. Without one, each key's current period is given,
-    /// or every period of the one key that `subject` names.
+    /// or every period of the one key that `subject` names. A subject that is part of a key selects
+    /// the keys that have it.
     ///
     /// # Errors
     /// See [`AdminError`].
@@ -94,8 +100,12 @@ impl Admin {
     ) -> Result<UsageExport, AdminError> {
         let rule = self.quota(quota)?;
         let (settings, now) = (rule.quota().expect("it is a quota"), self.now());
+        let (one_key, only) = match subject {
+            [] => (None, Vec::new()),
+            _ => self.read(subject, |it| select(rule, it)).await?,
+        };
         let wanted = match period.map(str::trim) {
-            None if subject.is_empty() => Wanted::Current,
+            None if one_key.is_none() => Wanted::Current,
             None | Some("all") => Wanted::StartingIn(0..Micros::MAX),
             Some(_) if settings.period == Period::Never => {
                 return Err(invalid(format!("`{quota}` has no periods")));
@@ -114,15 +124,15 @@ impl Admin {
             records: Arc::clone(&self.shared.records),
             now,
             wanted,
+            only,
             ready: Vec::new(),
             books: None,
             pages: None,
             page_shelves: VecDeque::new(),
             seen: AHashSet::new(),
         };
-        if !subject.is_empty() {
-            let named = self.read(subject, |it| it.key(rule)).await?;
-            export.read_one_key(Book::name(self.generation.state(rule), &named.key)).await?;
+        if let Some(key) = one_key {
+            export.read_one_key(Book::name(self.generation.state(rule), &key)).await?;
             return Ok(export);
         }
         // Accounts first: a period that closes meanwhile is then found among the pages.
@@ -140,6 +150,25 @@ impl Admin {
     pub(super) fn columns(&self, rule: &Rule) -> Vec<String> {
         rule.key.iter().map(|&id| self.generation.policy.attributes[id].name.to_string()).collect()
     }
+}
+
+/// The one key that a subject names or, if it names only some of a key's attributes, their values.
+fn select(
+    rule: &Rule,
+    subject: &Subject<'_>,
+) -> Result<(Option<Key>, Vec<(String, String)>), Fault> {
+    let missing = match subject.key(rule) {
+        Err(missing @ Fault::Missing(_)) => missing,
+        named => return Ok((Some(named?.key), Vec::new())),
+    };
+    let mut given = Vec::new();
+    for &id in &rule.key {
+        match subject.key_of(&[id]) {
+            Err(Fault::Missing(_)) => {}
+            named => given.extend(named?.shown),
+        }
+    }
+    if given.is_empty() { Err(missing) } else { Ok((None, given)) }
 }
 
 impl UsageExport {
@@ -219,11 +248,10 @@ impl UsageExport {
                 Fingerprint(u128::from(page.key) << 64 | u128::from(page.part ^ usage.span.start));
             let label = if label.is_empty() { &fingerprint.to_string() } else { label };
             let values = label.split(SEPARATOR).chain(std::iter::repeat("")).map(String::from);
-            self.ready.push(UsageRow::new(
-                self.columns.iter().cloned().zip(values).collect(),
-                usage,
-                &self.zone,
-            ));
+            let key: Shown = self.columns.iter().cloned().zip(values).collect();
+            if self.only.iter().all(|(name, value)| key.get(name) == Some(value)) {
+                self.ready.push(UsageRow::new(key, usage, &self.zone));
+            }
         }
     }
 }

@@ -9,6 +9,7 @@ on_every_store!(
     an_override_gives_one_key_its_own_numbers,
     a_reset_gives_one_key_a_fresh_start,
     a_secret_key_is_shown_and_found_by_its_fingerprint,
+    usage_is_selected_by_part_of_a_key,
 );
 
 const RULES: &str = "limits: {pace: {key: tenant, rate: 5/h}, slots: {key: user, if_missing: skip, concurrency: 2}},
@@ -85,4 +86,17 @@ async fn a_secret_key_is_shown_and_found_by_its_fingerprint(store: Store) {
                 .contains("sk-live")
         );
     }
+}
+
+async fn usage_is_selected_by_part_of_a_key(store: Store) {
+    let shop =
+        Shop::open(store, "quotas: {calls: {key: [api_key, item], limit: 9, period: day}}").await;
+    for (times, key, item) in [(1, "sk-1", "hat"), (2, "sk-1", "tv"), (3, "sk-2", "tv")] {
+        shop.passes(times, [("api_key", key), ("item", item)]).await;
+    }
+    let used = async |subject| {
+        shop.rows("calls", None, &[subject]).await.iter().map(|row| row.used).sum::<u64>()
+    };
+    assert_eq!([used(("item", "tv")).await, used(("api_key", "sk-1")).await], [5, 3]);
+    assert!(shop.admin().usage("calls", None, &ACME).await.is_err());
 }
