@@ -313,6 +313,16 @@ async fn a_newer_format_is_refused() {
 }
 
 #[tokio::test]
+async fn a_folder_that_is_deleted_in_use_soon_takes_no_more() {
+    let folder = TempDir::new().unwrap();
+    let records = open(folder.path()).await;
+    charge(&records, 1).await.unwrap();
+    folder.close().unwrap();
+    let later = records.commit(now() + 30 * SECOND, &[], |tx| add(tx, name(1), 1)).await;
+    assert!(later.unwrap_err().to_string().starts_with("cannot find "));
+}
+
+#[tokio::test]
 async fn a_folder_has_one_user_at_a_time() {
     let folder = TempDir::new().unwrap();
     let first = open(folder.path()).await;

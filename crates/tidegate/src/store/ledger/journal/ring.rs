@@ -89,27 +89,24 @@ impl Ring {
     }
 
     fn length(&self, generation: u64) -> Result<u64, StoreError> {
-        self.with("read", generation, |file| Ok(file.metadata()?.len()))
+        // By its name, or writes would go on into a folder that has been deleted.
+        let path = self.path(generation);
+        Ok(path.metadata().map_err(failed("find", path))?.len())
     }
 
     /// Makes a file at least `least` long and returns its length. Real zeros are written, since the
     /// first write to space that was only reserved would cost a sync of the file system's own journal.
     pub fn grow(&self, generation: u64, least: u64) -> Result<u64, StoreError> {
-        // Synced in pieces, so that the groups being written meanwhile do not wait behind it all.
-        let add_a_piece = |mut file: &File| {
-            let length = file.seek(SeekFrom::End(0))?;
-            let piece = least.saturating_sub(length).min(1 << 20);
-            if piece > 0 {
-                write_at(file, length, &vec![0; piece as usize])?;
-            }
-            Ok(length + piece)
-        };
-        loop {
-            let length = self.with("extend", generation, add_a_piece)?;
-            if length >= least {
-                return Ok(length);
-            }
+        let mut length = self.length(generation)?;
+        while length < least {
+            // Synced in pieces, so that the groups being written meanwhile do not wait behind it all.
+            let piece = (least - length).min(1 << 20);
+            self.with("extend", generation, |file| {
+                write_at(file, length, &vec![0; piece as usize])
+            })?;
+            length += piece;
         }
+        Ok(length)
     }
 }
 
