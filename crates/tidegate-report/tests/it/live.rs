@@ -4,6 +4,7 @@ use std::{
 };
 
 use futures_util::FutureExt;
+use tidegate::{Descriptor, Hits};
 use tidegate_report::live::Window;
 
 use crate::traffic::{Live, Traffic, policy};
@@ -114,6 +115,30 @@ async fn invented_keys_add_no_series_and_do_not_hide_the_offender() {
     let diagnosis = live.monitor.status(&live.engine, Window::Recent).await.diagnosis;
     assert_eq!(diagnosis.most_refused[0].identity.to_string(), "ip=203.0.113.7");
     assert!((8_000..12_000).contains(&diagnosis.identities_refused));
+}
+
+#[tokio::test]
+async fn envoys_detailed_metric_names_the_offender_and_adds_no_series() {
+    let mut file = tempfile::NamedTempFile::new().unwrap();
+    let rule = "{key: org, detailed_metric: true, rate_limit: {unit: day, requests_per_unit: 1}}";
+    io::Write::write_all(&mut file, format!("domain: shop\ndescriptors: [{rule}]").as_bytes())
+        .unwrap();
+    let live = Live::new(&format!("api: {{envoy: {{config: '{}'}}}}", file.path().display())).await;
+    let send = async |org: &str, times| {
+        let asked = [Descriptor { entries: vec![("org", org)], hits: Hits::Ask(1), limit: None }];
+        for _ in 0..times {
+            live.engine.check_descriptors("shop", &asked).await;
+        }
+    };
+    send("north", 500).await;
+    let series = live.metrics().lines().count();
+    for org in 0..300 {
+        send(&org.to_string(), 2).await;
+    }
+    assert_eq!(live.metrics().lines().count(), series);
+    let status = live.monitor.status(&live.engine, Window::default()).await;
+    let worst = serde_json::to_string(&status.diagnosis.rules["shop.org"].most_refused[0]).unwrap();
+    assert!(worst.contains("north") && !live.metrics().contains("north"), "{worst}");
 }
 
 #[tokio::test]

@@ -36,6 +36,7 @@ pin_project! {
 impl<B> Admitted<B> {
     /// `body`, holding `permit`.
     #[inline]
+    #[doc(hidden)]
     pub fn new(body: B, permit: Permit) -> Self {
         Self { stream: Some(body), fixed: Bytes::new(), permit, recording: None }
     }
@@ -84,6 +85,7 @@ impl<B> Admitted<B> {
 
     /// Whether the rest of the body is still to be stored, for repeats of an `Idempotency-Key`.
     #[inline]
+    #[doc(hidden)]
     pub fn is_being_stored(&self) -> bool {
         self.recording.as_ref().is_some_and(|recording| recording.is_reading())
     }
