@@ -58,7 +58,7 @@ pub struct UsageExport {
     now: Micros,
     wanted: Wanted,
     /// Values that a row's key must have.
-    only: Vec<(String, String)>,
+    only: Shown,
     ready: Vec<UsageRow>,
     books: Option<Scan>,
     pages: Option<Scan>,
@@ -101,7 +101,7 @@ impl Admin {
         let rule = self.quota(quota)?;
         let (settings, now) = (rule.quota().expect("it is a quota"), self.now());
         let (one_key, only) = match subject {
-            [] => (None, Vec::new()),
+            [] => (None, Shown::new()),
             _ => self.read(subject, |it| select(rule, it)).await?,
         };
         let wanted = match period.map(str::trim) {
@@ -153,15 +153,12 @@ impl Admin {
 }
 
 /// The one key that a subject names or, if it names only some of a key's attributes, their values.
-fn select(
-    rule: &Rule,
-    subject: &Subject<'_>,
-) -> Result<(Option<Key>, Vec<(String, String)>), Fault> {
+fn select(rule: &Rule, subject: &Subject<'_>) -> Result<(Option<Key>, Shown), Fault> {
     let missing = match subject.key(rule) {
         Err(missing @ Fault::Missing(_)) => missing,
-        named => return Ok((Some(named?.key), Vec::new())),
+        named => return Ok((Some(named?.key), Shown::new())),
     };
-    let mut given = Vec::new();
+    let mut given = Shown::new();
     for &id in &rule.key {
         match subject.key_of(&[id]) {
             Err(Fault::Missing(_)) => {}
