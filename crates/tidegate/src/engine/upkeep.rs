@@ -83,10 +83,11 @@ impl Shared {
 
     async fn keep_books(&self) -> Result<(), StoreError> {
         self.quotas.prepare_journal().await;
-        self.quotas.book_arrears().await?;
+        // Debts wait for every shard, and the holds on those that are well must not.
+        let booked = self.quotas.book_arrears().await;
         if self.generation.load().has_quotas && self.quotas.is_sweep_due(self.clock.now()) {
             self.quotas.sweep().await?;
         }
-        Ok(())
+        booked
     }
 }

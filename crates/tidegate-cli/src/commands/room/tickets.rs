@@ -56,8 +56,10 @@ pub fn run(args: &Args) -> Result<(), Failure> {
     let room = super::status(&args.remote, &args.room)?;
     let columns = [args.column.clone(), room.key].into_iter().find(|names| !names.is_empty());
     let columns = columns.unwrap_or_else(|| vec!["name".into()]);
-    let mut holders = tidegate_policy::read_rows(&args.holders, &columns)
-        .map_err(|cause| Failure::new(format!("{}: {cause}", args.holders.display())))?;
+    let mut holders = tidegate_policy::read_rows(&args.holders, &columns).map_err(|cause| {
+        let hint = if cause.contains("column") { "; `--column` names another" } else { "" };
+        Failure::new(format!("{}: {cause}{hint}", args.holders.display()))
+    })?;
     let mut listed = HashSet::new();
     holders.retain(|holder| listed.insert(holder.clone()));
     if holders.is_empty() {

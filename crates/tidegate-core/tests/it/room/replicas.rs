@@ -74,7 +74,12 @@ fn a_room_restored_from_a_snapshot_goes_on_as_the_original_does() {
         }
     }
     let tally = original.census().tally;
-    assert!(tally.admitted > 100 && tally.abandoned > 100, "{tally:?}");
+    // Stored steps must do what they did. If the same steps give other figures, raise the log's format.
+    let outcome = [tally.joined, tally.admitted, tally.abandoned, tally.waited_seconds];
+    assert_eq!(
+        (outcome, original.signing_key()),
+        ([4_476, 824, 3_288, 12_682], 16_221_301_636_333_806_271)
+    );
 
     // Nothing leaks: once everybody has gone quiet, every place and every address is free.
     let mut scene = Scene { room: original, now, ..Scene::new(settings(0)) };

@@ -2,7 +2,7 @@
 
 use futures_util::future::join_all;
 use tidegate::{Engine, Outcome, Reason::*, Request};
-use tidegate_testbed::{Relay, Server};
+use tidegate_testbed::{Cluster, Relay, Server};
 
 use super::{Fleet, break_store, mend_store, passes, remaining, usage};
 use crate::durable::{ACME, tenant, until};
@@ -162,4 +162,33 @@ async fn a_share_of_a_ceiling_is_renewed_by_a_new_period_and_not_by_a_restart() 
     engines[0].close().await.unwrap();
     drop(redis);
     assert_eq!(passes(&fleet.instance().await, 20, ACME).await, 1);
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn debts_to_a_dead_shard_keep_no_hold_on_another_from_expiring() {
+    let mut cluster = Cluster::start(3);
+    let rules = "quotas: {
+        calls: {key: tenant, if_missing: skip, limit: 5, period: day, on_exceed: overage},
+        stock: {key: user, if_missing: skip, limit: 9, period: never, hold: {on_expiry: release}}}";
+    let fleet = Fleet::on(&cluster.url(), rules);
+    let engine = fleet.instance().await;
+    let names: Vec<_> = (0..60).map(|number| number.to_string()).collect();
+    for name in &names {
+        let permit = engine.check([("user", name)]).await.unwrap().permit;
+        engine.park(permit, Default::default()).await.unwrap();
+    }
+    cluster.shards[2].kill();
+    super::until_store_is(false, std::slice::from_ref(&engine)).await;
+    for name in &names {
+        engine.check(tenant(name)).await.unwrap();
+    }
+    let are_released = async || {
+        fleet.wait_ms(60_000);
+        let answers = join_all(names.iter().map(|name| engine.peek([("user", name)]))).await;
+        let mut left =
+            answers.iter().flatten().map(|it| it.standing().unwrap().remaining()).peekable();
+        left.peek().is_some() && left.all(|left| left == 9)
+    };
+    until("the holds on the living shards to be released", are_released).await;
 }
