@@ -52,8 +52,10 @@ impl<T> Default for Shelf<T> {
 
 impl<T> Shelf<T> {
     fn put(&mut self, id: PermitId, deadline: Micros, value: T) {
+        if let Some((before, _)) = self.by_id.insert(id, (deadline, value)) {
+            self.by_deadline.remove(&(before, id));
+        }
         self.by_deadline.insert((deadline, id));
-        self.by_id.insert(id, (deadline, value));
     }
 
     fn take(&mut self, id: PermitId) -> Option<T> {
@@ -245,11 +247,7 @@ impl Engine {
             Some(outcome) => (Ending::of(State::Settled, outcome), PermitError::Settled),
             None => (Ending::bare(State::Cancelled), PermitError::Released),
         };
-        let end = |permit: Permit| match outcome {
-            Some(outcome) => permit.settle(outcome),
-            None => permit.cancel(),
-        };
-        let on_record = self.0.quotas.change_permit(id, &Wish::End(ending)).await;
+        let on_record = self.0.quotas.change_permit(id, &Wish::End(ending.clone())).await;
         if let Some(Err(error @ (PermitError::StoreUnavailable | PermitError::Settled))) = on_record
         {
             return Err(error);
@@ -267,8 +265,18 @@ impl Engine {
             },
             None => on_record,
         };
-        let parked = self.0.parked.end(id, ends_as, self.0.clock.now());
-        let parked = parked.map(|permit| permit.into_iter().for_each(end));
+        let mut tab = None;
+        let parked = self.0.parked.end(id, ends_as, self.0.clock.now()).map(|permit| {
+            let Some(mut permit) = permit else { return };
+            tab = permit.0.as_mut().and_then(|entries| entries.tab.take());
+            match outcome {
+                Some(outcome) => permit.settle(outcome),
+                None => permit.cancel(),
+            }
+        });
+        if let Some(tab) = tab {
+            tab.end(&ending).await;
+        }
         on_record.unwrap_or(parked)
     }
 
@@ -305,6 +313,17 @@ impl Engine {
 mod tests {
     use super::*;
     use crate::{ManualClock, Policy};
+
+    /// A stop that is cut short can leave one permit in a new bundle and in an old one.
+    #[test]
+    fn a_permit_that_is_shelved_twice_holds_up_no_other() {
+        let (mut shelf, twice, other) = (Shelf::default(), PermitId::random(), PermitId::random());
+        for (id, deadline) in [(twice, 2), (twice, 1), (other, 3)] {
+            shelf.put(id, deadline, ());
+        }
+        let due: Vec<_> = std::iter::from_fn(|| shelf.take_due(3)).map(|(id, ())| id).collect();
+        assert_eq!(due, [twice, other]);
+    }
 
     #[tokio::test]
     async fn estimates_that_nobody_settles_make_way_and_slots_do_not() {

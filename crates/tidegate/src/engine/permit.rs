@@ -95,7 +95,8 @@ pub(crate) struct Entries {
     /// Whether the caller counts in the units of the request's cost. Behind the gateway, a backend
     /// that reports 5,000 tokens to a quota does not mean 5,000 requests from one address.
     pub(super) knows_its_cost: bool,
-    ttl: Option<Duration>,
+    /// The shortest `hold.ttl` of its slots, and whether all of those are in shadow.
+    ttl: Option<(bool, Duration)>,
     /// Whether it is parked in the store of a fleet too.
     #[cfg(feature = "redis")]
     pub(super) is_on_record: bool,
@@ -142,6 +143,21 @@ impl<'p> Undo<'p> {
     #[cfg(feature = "redis")]
     pub fn made(&mut self) -> Option<&mut Entries> {
         self.entries.as_deref_mut()
+    }
+
+    /// Whether the caller will get a permit, and can cancel it, with no charge to settle.
+    pub fn holds_a_place(&self) -> bool {
+        let Some(entries) = &self.entries else { return false };
+        #[cfg(feature = "rooms")]
+        if entries.newcomer.is_some() {
+            return true;
+        }
+        !entries.slots.is_empty()
+    }
+
+    /// When its enforced slots lapse, if it has any and they are parked.
+    pub fn ttl_of_slots(&self) -> Option<Duration> {
+        self.entries.as_ref()?.ttl.and_then(|(is_shadow, ttl)| (!is_shadow).then_some(ttl))
     }
 
     pub fn entries(&mut self) -> &mut Entries {
@@ -241,7 +257,8 @@ impl Permit {
 }
 
 impl Entries {
-    pub fn lapse_within(&mut self, ttl: Duration) {
+    pub fn lapse_within(&mut self, ttl: Duration, is_enforced: bool) {
+        let ttl = (!is_enforced, ttl);
         self.ttl = Some(self.ttl.map_or(ttl, |known| known.min(ttl)));
     }
 
@@ -272,9 +289,15 @@ impl Entries {
     }
 
     /// As its slots say. Without any, a rate waits for its true cost as long as a quota's hold does.
+    /// A slot in shadow cuts nothing else short.
     pub fn ttl(&self) -> Duration {
         let of_hold = Duration::from_micros(self.tab.as_ref().map_or(0, |tab| tab.ttl));
-        self.ttl.unwrap_or(DEFAULT_TTL.max(of_hold))
+        let has_more = !self.charges.is_empty() || self.tab.is_some() || self.attempt.is_some();
+        match self.ttl {
+            Some((true, ttl)) if has_more => ttl.max(DEFAULT_TTL).max(of_hold),
+            Some((_, ttl)) => ttl,
+            None => DEFAULT_TTL.max(of_hold),
+        }
     }
 
     fn settle(&mut self, outcome: &Outcome, is_last: bool) {

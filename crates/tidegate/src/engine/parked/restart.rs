@@ -102,7 +102,8 @@ impl Shared {
                     match state {
                         _ if deadline <= now => {}
                         State::Open(open) => {
-                            shelves.open.put(id, deadline, self.reopen(open, &keeper, &generation))
+                            let permit = self.reopen(id, deadline, open, &keeper, &generation);
+                            shelves.open.put(id, deadline, permit);
                         }
                         State::Settled => shelves.ended.put(id, deadline, PermitError::Settled),
                         State::Released => shelves.ended.put(id, deadline, PermitError::Released),
@@ -113,26 +114,33 @@ impl Shared {
         Ok(())
     }
 
-    fn reopen(&self, open: Open, keeper: &Keeper<'_>, generation: &Generation) -> Permit {
+    fn reopen(
+        &self,
+        id: PermitId,
+        deadline: Micros,
+        open: Open,
+        keeper: &Keeper<'_>,
+        generation: &Generation,
+    ) -> Permit {
         let (mut undo, now) = (Undo::new(&self.clock), self.clock.now());
         let entries = undo.entries();
-        entries.lapse_within(Duration::from_micros(open.ttl));
+        entries.lapse_within(Duration::from_micros(open.ttl), true);
         entries.policy = Some(Arc::clone(&generation.policy));
         (entries.is_sent, entries.knows_its_cost) = (open.is_sent, open.knows_its_cost);
         entries.slots = open.slots.iter().filter_map(|slot| keeper.slot(slot, now)).collect();
         entries.charges = open.charges.iter().filter_map(|charge| keeper.charge(charge)).collect();
-        entries.tab = open.tab.map(|tab| Tab::resumed(&self.quotas, tab));
+        entries.tab = open.tab.map(|tab| Tab::resumed(&self.quotas, tab, id, deadline));
         entries.shrink();
         undo.suspend()
     }
 }
 
-fn keep(shelves: &Shelves, generation: &Generation) -> Vec<Kept> {
+fn keep(shelves: &mut Shelves, generation: &Generation) -> Vec<Kept> {
     let keeper = Keeper::new(generation);
     let kept =
         |id: &PermitId, deadline, state| Kept { secret: id.secret, hold: id.hold, deadline, state };
-    let open = shelves.open.by_id.iter().filter_map(|(id, (deadline, permit))| {
-        let entries = permit.0.as_ref()?;
+    let open = shelves.open.by_id.iter_mut().filter_map(|(id, (deadline, permit))| {
+        let entries = permit.0.as_mut()?;
         let policy = entries.policy.as_ref()?;
         let open = Open {
             ttl: micros(entries.ttl()),
@@ -144,7 +152,7 @@ fn keep(shelves: &Shelves, generation: &Generation) -> Vec<Kept> {
                 .iter()
                 .filter_map(|it| keeper.keep_charge(it, policy))
                 .collect(),
-            tab: entries.tab.as_ref().and_then(Tab::kept),
+            tab: entries.tab.as_mut().and_then(Tab::keep),
         };
         Some(kept(id, *deadline, State::Open(open)))
     });

@@ -235,7 +235,10 @@ fn leave_unspent(check: &Check<'_>, held: &mut Held<'_>) -> Reading {
 fn keep_slot(check: &Check<'_>, slot: Slot, undo: &mut Undo<'_>) {
     let entries = undo.entries();
     entries.slots.push(slot);
-    entries.lapse_within(check.rule.limit().map_or(Duration::MAX, |limit| limit.hold_ttl));
+    entries.lapse_within(
+        check.rule.limit().map_or(Duration::MAX, |limit| limit.hold_ttl),
+        check.enforced,
+    );
 }
 
 #[inline]

@@ -32,6 +32,8 @@ pub struct Case {
     pub now: Micros,
     /// How long the request waits before its work begins.
     pub wait: Micros,
+    /// How long its slots last, if it has any. What is on record stays open as long.
+    pub ttl_of_slots: Option<Micros>,
     pub is_peek: bool,
     pub is_refused: bool,
     /// Whether its end will be told by another process, which may ask another instance.
@@ -125,14 +127,14 @@ impl Case {
             let id = PermitId { hold: Some(last_tag), ..PermitId::random() };
             (id, hold::name(last_tag, id.secret))
         });
-        Layout { parts, root, records_all, ttl: ttl.unwrap_or(DEFAULT_TTL) }
+        Layout { parts, root, records_all, ttl: ttl.or(self.ttl_of_slots).unwrap_or(DEFAULT_TTL) }
     }
 
-    /// The shortest hold's. One in shadow never cuts short what an enforced quota keeps on record.
+    /// The shortest hold's. One in shadow never cuts short what an enforced rule keeps open.
     fn ttl(&self) -> Option<Micros> {
         let of = |enforced| self.asks.iter().filter(move |ask| ask.enforced == enforced);
         let shortest = |enforced| of(enforced).filter_map(|ask| ask.hold_ttl).min();
-        let least = of(true).next().map_or(0, |_| DEFAULT_TTL);
+        let least = self.ttl_of_slots.or(of(true).next().map(|_| DEFAULT_TTL)).unwrap_or(0);
         shortest(true).or_else(|| shortest(false).map(|ttl| ttl.max(least)))
     }
 

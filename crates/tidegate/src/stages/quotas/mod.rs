@@ -38,7 +38,7 @@ pub(crate) use line::{Ending, State};
 #[cfg(feature = "redis")]
 pub(crate) use spread::spread;
 pub(crate) use tab::{KeptTab, Tab};
-use tidegate_core::{Micros, SECOND, meter::Denial};
+use tidegate_core::{Micros, SECOND, meter::Denial, micros};
 use tidegate_policy::{Door, OnExceed};
 
 use super::{idempotency, identify::Resolver};
@@ -93,6 +93,7 @@ impl Quotas {
             quotas: Arc::clone(self),
             now: decision.now,
             wait: decision.wait,
+            ttl_of_slots: decision.undo.ttl_of_slots().map(micros),
             is_peek: decision.manner == Manner::Peek,
             is_refused: decision.refusal.is_some(),
             is_settled_remotely: decision.manner == Manner::Check && is_settleable,

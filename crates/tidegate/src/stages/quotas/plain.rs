@@ -60,6 +60,7 @@ fn is_last_word(decision: &Decision<'_>) -> bool {
         && decision.refusal.is_none()
         && decision.once.is_none()
         && !decision.may_be_withdrawn
+        && !decision.undo.holds_a_place()
         && !matches!(decision.target, Target::Downstream(_))
         && decision.generation.guards.of(decision.target).is_none()
         && !decision.has_something_to_settle()

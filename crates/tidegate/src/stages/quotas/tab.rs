@@ -36,6 +36,8 @@ pub(crate) struct Tab {
     /// Whether a status can give back some of what is on record.
     pub(super) record_heeds_status: bool,
     pub(super) replay: Option<Name>,
+    /// A crash brings back the tabs of the last clean stop, and this says which have ended since.
+    resumed: Option<Box<Mark>>,
     /// Whether this process is still the one to end what is on record.
     minds_record: bool,
     stands: bool,
@@ -61,6 +63,7 @@ impl Tab {
             is_held: false,
             record_heeds_status: false,
             replay: None,
+            resumed: None,
             minds_record: true,
             stands: false,
             changes: Vec::new(),
@@ -94,16 +97,27 @@ impl Tab {
             && self.unbooked.is_empty()
     }
 
-    /// What of a parked tab is in memory alone, if anything is.
-    pub fn kept(&self) -> Option<KeptTab> {
+    /// At a clean stop, books what is unbooked as it stands, and gives what else is in memory alone.
+    pub fn keep(&mut self) -> Option<KeptTab> {
+        self.end_unbooked();
         (!self.lines.is_empty() || self.replay.is_some())
             .then(|| KeptTab { lines: self.lines.clone(), replay: self.replay })
     }
 
-    pub fn resumed(quotas: &Arc<Quotas>, kept: KeptTab) -> Self {
+    /// The tab of the permit `id`, which was kept to last `until` then.
+    pub fn resumed(quotas: &Arc<Quotas>, kept: KeptTab, id: PermitId, until: Micros) -> Self {
         let mut tab = Self::new(Arc::clone(quotas));
-        (tab.lines, tab.replay) = (kept.lines, kept.replay);
+        let name = Name { shelf: MARKS, ..hold::name(0, id.secret) };
+        (tab.lines, tab.replay, tab.resumed) =
+            (kept.lines, kept.replay, Some(Box::new(Mark { name, until })));
         tab
+    }
+
+    /// Ends a parked tab, and waits until the store has answered.
+    pub async fn end(mut self, ending: &Ending) {
+        self.amend(ending);
+        self.stand();
+        self.stored().await;
     }
 
     /// Applies `outcome`. A hold stays open for its true cost, unless this has one or `is_last`.
@@ -118,7 +132,6 @@ impl Tab {
     }
 
     /// Waits until the store has answered for what [`settle`](Self::settle) changed.
-    #[cfg(feature = "http")]
     pub async fn stored(&mut self) {
         while let Some(change) = self.changes.pop() {
             let _either_way = change.await;
@@ -171,9 +184,9 @@ impl Tab {
             return;
         };
         let (quotas, ending) = (Arc::clone(&self.quotas), ending.clone());
+        let once = self.resumed.as_deref().copied().or_else(|| quotas.mark(tag));
         let tried = self.begin_change();
         self.quotas.durable.start(async move {
-            let once = quotas.once(tag);
             let amend = |tx: &mut Transaction<'_>| {
                 replay.into_iter().for_each(|name| tx.delete(name));
                 changed.iter().try_for_each(|line| line.clone().apply(tx, &ending))
@@ -182,6 +195,10 @@ impl Tab {
             let commit = || quotas.commit_once(once, &books, amend);
             quotas.durable.try_then_insist("a refund or a true cost", tried, commit).await;
         });
+    }
+
+    fn end_unbooked(&mut self) {
+        self.unbooked.drain(..).for_each(|charge| self.quotas.end_unbooked(charge));
     }
 }
 
@@ -193,11 +210,21 @@ impl Drop for Tab {
         } else if !self.is_held {
             self.tell_record(Ending::bare(State::Settled));
         }
-        self.unbooked.drain(..).for_each(|charge| self.quotas.end_unbooked(charge));
+        self.end_unbooked();
     }
 }
 
-/// Proof that a change was made, for when the store's answer to it was lost.
+const MARKS: Shelf = Shelf::new(Kind::Hold, 1);
+/// Longer than a change is tried again.
+const MARKED_FOR: Micros = 3_600 * SECOND;
+
+/// Where a change that may be asked for twice leaves its proof, and until when at least.
+#[derive(Clone, Copy)]
+struct Mark {
+    name: Name,
+    until: Micros,
+}
+
 #[derive(Serialize, Deserialize)]
 struct Done;
 
@@ -207,29 +234,27 @@ impl Stored for Done {
 }
 
 impl Quotas {
-    /// The name that marks a change as made. Only a store across a network loses answers.
-    pub(super) fn once(&self, tag: u64) -> Option<Name> {
+    /// A new mark, if the store may lose an answer. Only one across a network does.
+    fn mark(&self, tag: u64) -> Option<Mark> {
         let random = || u64::from_le_bytes(random());
-        self.durable
-            .records
-            .is_shared()
-            .then(|| Shelf::new(Kind::Hold, 1).name(tag, random(), random()))
+        let mark = || Mark { name: MARKS.name(tag, random(), random()), until: 0 };
+        self.durable.records.is_shared().then(mark)
     }
 
     /// Commits `change` unless an earlier call with the same `once` has.
-    pub(super) async fn commit_once(
+    async fn commit_once(
         &self,
-        once: Option<Name>,
+        once: Option<Mark>,
         likely: &[Name],
         change: impl Fn(&mut Transaction<'_>) -> Result<(), Abort>,
     ) -> Result<(), StoreError> {
-        let likely = [likely, once.as_slice()].concat();
+        let likely = [likely, once.map(|mark| mark.name).as_slice()].concat();
         let unless_done = |tx: &mut Transaction<'_>| {
-            if let Some(name) = once {
+            if let Some(Mark { name, until }) = once {
                 if tx.get::<Done>(name)?.is_some() {
                     return Ok(());
                 }
-                tx.put(name, &Done, Life::until(tx.now() + 3_600 * SECOND));
+                tx.put(name, &Done, Life::until(until.max(tx.now() + MARKED_FOR)));
             }
             change(tx)
         };

@@ -59,7 +59,7 @@ use tidegate::{
 use tidegate_testbed::Server;
 
 const ATTRIBUTES: &str = "attributes: {tenant: {}, user: {}, plan: {}, since: {}, item: {}, \
-    input: {}, output: {}, api_key: {secret: true}}";
+    input: {}, output: {}, api_key: {secret: true}, model: {default: small}}";
 
 pub enum Store {
     Memory,
@@ -125,6 +125,17 @@ impl Shop {
             self.engine.close().await.expect("it closes");
             self.engine = self.second_instance().await;
         }
+    }
+
+    /// Goes on from a copy of the ledger's files as they are now, which is what a crash leaves.
+    pub async fn crash(&mut self) {
+        let copy = TempDir::new().expect("there is a temporary folder");
+        for file in std::fs::read_dir(self.folder.path()).expect("it is there").flatten() {
+            std::fs::copy(file.path(), copy.path().join(file.file_name())).expect("it is a file");
+        }
+        self.store = Some(format!("{{path: {:?}}}", copy.path()));
+        self.engine = self.second_instance().await;
+        self.folder = copy;
     }
 
     pub fn reload(&mut self, rules: &str) {

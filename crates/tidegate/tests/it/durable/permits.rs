@@ -3,15 +3,62 @@
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use tidegate::{Outcome, PermitError, Reason::*, Request};
+use tidegate::{Door, Outcome, PermitError, Reason::*, Request};
 
-use super::{ACME, Shop, Store, tenant};
+use super::{ACME, Shop, Store, tenant, until};
 
 on_every_store!(
     slots_stay_taken_across_a_restart_until_they_end,
     estimates_are_corrected_after_a_restart,
     a_rate_waits_for_its_true_cost_as_long_as_the_hold_does,
+    ending_a_slots_permit_amends_its_quota_every_time,
+    a_charge_on_record_stays_open_as_long_as_its_slot,
+    a_rule_in_shadow_cuts_no_permit_short,
 );
+
+fn over_the_api() -> Request<'static> {
+    Request::from_iter(ACME).door(Door::Api)
+}
+
+async fn ending_a_slots_permit_amends_its_quota_every_time(store: Store) {
+    let rules = "limits: {exports: {key: tenant, concurrency: 1}},
+        quotas: {calls: {key: tenant, limit: 100, period: day}}";
+    let shop = Shop::open(store, rules).await;
+    for round in 1..=3 {
+        shop.engine.cancel(shop.hold(over_the_api()).await).await.unwrap();
+        let permit = shop.hold(over_the_api()).await;
+        shop.engine.settle(permit, &Outcome::new().cost(5)).await.unwrap();
+        assert_eq!(shop.used("calls", &ACME).await, (5 * round, 0));
+    }
+}
+
+async fn a_charge_on_record_stays_open_as_long_as_its_slot(store: Store) {
+    let rules = "limits: {exports: {key: tenant, concurrency: 1, hold: {ttl: 3h}}},
+        quotas: {calls: {key: tenant, limit: 100, period: day, refund_on: 5xx}}";
+    let shop = Shop::open(store, rules).await;
+    let permit = shop.hold(over_the_api()).await;
+    shop.wait(7_200);
+    assert_eq!(shop.used("calls", &ACME).await, (1, 0));
+    assert_eq!(shop.engine.extend(permit, None).await, Ok(Duration::from_secs(3 * 3_600)));
+    shop.wait(7_200);
+    assert_eq!(shop.engine.settle(permit, &Outcome::new().status(500)).await, Ok(()));
+    assert_eq!(shop.used("calls", &ACME).await, (0, 0));
+}
+
+async fn a_rule_in_shadow_cuts_no_permit_short(store: Store) {
+    let rules = "limits: {
+            exports: {match: {item: slot}, concurrency: 1, hold: {ttl: 1h}},
+            pace: {match: {item: rate}, rate: 1/day, refund_on: 5xx},
+            trial: {concurrency: 9, mode: shadow, hold: {ttl: 1s}}},
+        quotas: {calls: {match: {item: slot}, limit: 9, period: day, mode: shadow, hold: {}}}";
+    let shop = Shop::open(store, rules).await;
+    let (slot, rate) = (shop.hold([("item", "slot")]).await, shop.hold([("item", "rate")]).await);
+    shop.wait(30);
+    assert_eq!(shop.engine.settle(rate, &Outcome::new().status(500)).await, Ok(()));
+    shop.wait(600);
+    assert_eq!(shop.refusal([("item", "slot")]).await.scope(), "exports");
+    assert_eq!(shop.engine.extend(slot, None).await, Ok(Duration::from_secs(3_600)));
+}
 
 async fn slots_stay_taken_across_a_restart_until_they_end(store: Store) {
     let rules = "limits: {exports: {key: tenant, concurrency: 3, hold: {ttl: 100s}}}";
@@ -72,6 +119,37 @@ async fn a_quota_that_was_charged_by_the_library_is_corrected_after_a_restart() 
     shop.engine.settle(permit, &Outcome::new().cost(4)).await.unwrap();
     shop.restart().await;
     assert_eq!(shop.used("calls", &ACME).await, (4, 0));
+}
+
+#[tokio::test]
+async fn a_permit_that_a_crash_brings_back_is_not_refunded_twice() {
+    let rules = "quotas: {calls: {key: tenant, limit: 100, period: day}}";
+    let mut shop = Shop::open(Store::Ledger, rules).await;
+    shop.admission(Request::from_iter(ACME).cost(50)).await;
+    let permit = shop.hold(Request::from_iter(ACME).cost(30)).await;
+    shop.restart().await;
+    for _ in 0..2 {
+        shop.engine.settle(permit, &Outcome::new().cost(4)).await.unwrap();
+        shop.crash().await;
+        assert_eq!(shop.used("calls", &ACME).await, (54, 0));
+    }
+}
+
+#[tokio::test]
+async fn overage_from_a_failure_of_the_disk_is_booked_although_its_permit_is_open_at_the_stop() {
+    let rules =
+        "quotas: {calls: {key: tenant, limit: 0, period: day, on_exceed: overage, refund_on: 5xx}}";
+    let mut shop = Shop::open(Store::Ledger, rules).await;
+    shop.admission(ACME).await;
+    shop.wait(30);
+    let (journal, away) = (shop.folder.path().join("journal-2"), shop.folder.path().join("away"));
+    std::fs::rename(&journal, &away).unwrap();
+    shop.hold(over_the_api()).await;
+    assert!(shop.engine.store_status().error.is_some());
+    std::fs::rename(&away, &journal).unwrap();
+    until("the disk to be back", async || shop.engine.store_status().error.is_none()).await;
+    shop.restart().await;
+    assert_eq!(shop.usage("calls", &ACME).await.overage, 2);
 }
 
 #[tokio::test]
