@@ -320,6 +320,8 @@ async fn a_folder_that_is_deleted_in_use_soon_takes_no_more() {
     folder.close().unwrap();
     let later = records.commit(now() + 30 * SECOND, &[], |tx| add(tx, name(1), 1)).await;
     assert!(later.unwrap_err().to_string().starts_with("cannot find "));
+    records.close().await;
+    assert!(records.health().is_err(), "the empty group that a close writes passed for a recovery");
 }
 
 #[tokio::test]

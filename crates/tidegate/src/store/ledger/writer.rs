@@ -42,7 +42,8 @@ pub fn run(shared: &Shared, mut journal: Journal) {
         std::mem::swap(&mut group, &mut state.filling);
         state.writing = Commit::upon(&group.acknowledgement);
         let now = state.now;
-        let is_old = !group.is_empty()
+        // A retry takes the step that failed, or it would report a recovery that is none.
+        let is_old = (!group.is_empty() || state.write_failure.is_some())
             && now.abs_diff(*state.generation_began.get_or_insert(now)) >= LONGEST_USE
             && !state.is_fold_due();
         drop(state);
