@@ -17,7 +17,7 @@ pub struct Args {
     quota: String,
     #[command(flatten)]
     subject: Subject,
-    /// The periods that start in this year, month, day or hour, such as 2027-02; or `all` [default: the current one]
+    /// The periods that start in this year, month, day or hour, such as 2027-02; or `all` [default: the current one; for a whole key, all]
     #[arg(long)]
     period: Option<String>,
     /// Print CSV, safe to open in a spreadsheet

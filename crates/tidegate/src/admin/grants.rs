@@ -2,14 +2,13 @@ use serde::{Deserialize, Serialize};
 use tidegate_core::Micros;
 use tidegate_policy::Rule;
 
-use super::{Admin, AdminError, Shown, instant, invalid, short_text, spelled, subject::Named};
+use super::{
+    Admin, AdminError, LARGEST_NUMBER, Shown, instant, invalid, short_text, spelled, subject::Named,
+};
 use crate::{
     stages::quotas::{Book, KEPT_FOR, write_label},
     store::records::{Kind, Life, Name, Shelf, Stored, Transaction},
 };
-
-/// As many digits as any other number of a policy may have.
-const MOST: u64 = 999_999_999_999_999;
 
 /// Allowance that was added to one key of a quota.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -141,7 +140,8 @@ impl Admin {
     /// nothing if it is granted again. Without one, each call takes `amount`.
     ///
     /// # Errors
-    /// See [`AdminError`]. The key has no grant with this id, or a smaller one.
+    /// See [`AdminError`]. The key has no grant with this id, or a smaller one, or another amount of
+    /// it has been revoked.
     pub async fn revoke(
         &self,
         quota: &str,
@@ -206,7 +206,7 @@ impl Admin {
 
 fn check_amount(amount: u64) -> Result<(), AdminError> {
     let wrong = || invalid("the amount must be a whole number from 1, of up to 15 digits");
-    (1..=MOST).contains(&amount).then_some(()).ok_or_else(wrong)
+    (1..=LARGEST_NUMBER).contains(&amount).then_some(()).ok_or_else(wrong)
 }
 
 /// `granted` is what was found under the id, if the call has one.
@@ -217,6 +217,11 @@ fn to_revoke(granted: Option<Option<Granted>>, amount: Option<u64>) -> Result<u6
         Some(Some(Granted { amount: whole, .. })) if amount > Some(whole) => {
             Err(AdminError::Conflict(format!("this id was used for a grant of only {whole}")))
         }
-        Some(Some(granted)) => Ok(amount.unwrap_or(granted.amount)),
+        Some(Some(granted)) => match (amount.unwrap_or(granted.amount), granted.revoked) {
+            (amount, Some((earlier, _))) if amount != earlier => Err(AdminError::Conflict(
+                format!("this id was used to revoke {earlier}; take back more by an amount alone"),
+            )),
+            (amount, _) => Ok(amount),
+        },
     }
 }

@@ -56,6 +56,8 @@ use crate::{
 
 /// The longest reason, origin or id, in bytes.
 const LONGEST_TEXT: usize = 256;
+/// As many digits as a number of a policy may have.
+const LARGEST_NUMBER: u64 = 999_999_999_999_999;
 
 /// Attributes by name, with secrets as their fingerprints.
 pub type Shown = BTreeMap<String, String>;
@@ -81,7 +83,7 @@ pub enum AdminError {
     /// It contradicts an earlier call, or there is no room for it.
     #[error("{0}")]
     Conflict(String),
-    /// The store failed. Every call is safe to repeat, a grant only with its id.
+    /// The store failed. Every call is safe to repeat, a grant or its revocation only with an id.
     #[error(transparent)]
     Store(#[from] StoreError),
 }

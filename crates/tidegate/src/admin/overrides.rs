@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use tidegate_core::{Micros, micros, units::Rate};
 use tidegate_policy::Rule;
 
-use super::{Admin, AdminError, Shown, instant, invalid, short_text, spelled};
+use super::{Admin, AdminError, LARGEST_NUMBER, Shown, instant, invalid, short_text, spelled};
 use crate::orders::{self, Kind, Order};
 
 /// What an override puts in place of a rule's numbers.
@@ -89,6 +89,9 @@ impl Admin {
         reason: Option<&str>,
     ) -> Result<Override, AdminError> {
         let rule = self.rule(rule)?;
+        if length.is_some_and(|length| length.is_zero()) {
+            return Err(invalid("an override that lasts no time would change nothing"));
+        }
         let (named, (terms, _)) =
             self.read(subject, |it| Ok((it.key(rule)?, it.terms(rule)?))).await?;
         let numbers = stored(rule, numbers)?;
@@ -159,7 +162,8 @@ fn stored(rule: &Rule, numbers: Numbers) -> Result<orders::Numbers, AdminError> 
             Ok(orders::Numbers::Rate { count: rate.count(), period: rate.period_micros(), burst })
         }
         (Numbers::Concurrency(count), "concurrency") | (Numbers::Limit(count), "limit") => {
-            Ok(orders::Numbers::Count(count))
+            let too_large = || invalid(format!("the {field} may have up to 15 digits"));
+            (count <= LARGEST_NUMBER).then_some(orders::Numbers::Count(count)).ok_or_else(too_large)
         }
         _ => Err(invalid(format!("`{}` takes a {field}", rule.name))),
     }

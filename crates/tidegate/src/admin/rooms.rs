@@ -24,6 +24,7 @@ const LONGEST_VALIDITY: Duration = Duration::from_secs(30 * 86_400);
 
 /// The times that a list of tickets is spread over.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Schedule {
     /// The first entry time. The default is when the room opens, or now if it has.
     pub from: Option<SystemTime>,
@@ -33,6 +34,13 @@ pub struct Schedule {
     pub valid_for: Duration,
     /// For a list that is issued in parts: how many came before this part, and how many there are in all.
     pub part: Option<(u64, u64)>,
+}
+
+impl Schedule {
+    /// A whole list, from when the room opens.
+    pub fn new(over: Duration, valid_for: Duration) -> Self {
+        Self { from: None, over, valid_for, part: None }
+    }
 }
 
 /// A ticket issued in advance.

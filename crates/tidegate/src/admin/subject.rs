@@ -48,6 +48,11 @@ impl Admin {
                 Err(_) if value.is_empty() => {
                     return Err(invalid(format!("`{name}` has no value")));
                 }
+                Err(_) if attribute.id == AttrId::IP && value.contains('/') => {
+                    return Err(invalid(
+                        "`ip` is one address here; only a rule's `match` takes a network",
+                    ));
+                }
                 Err(_) => request = request.with(name, value),
             }
         }
@@ -125,6 +130,14 @@ impl<'a> Subject<'a> {
             Err(Fault::Missing(_)) => Ok(None),
             named => named.map(Some),
         }
+    }
+
+    /// Whether the attribute has a value only because it has a default.
+    pub fn is_left_to_default(&self, id: AttrId) -> bool {
+        let attribute = &self.values.policy.attributes[id];
+        attribute.default.is_some()
+            && !is_known(&self.values, id)
+            && self.fingerprints.iter().all(|(given, _)| **given != *attribute.name)
     }
 
     /// The rule's numbers for the subject, and whether they hang on an attribute that it lacks.

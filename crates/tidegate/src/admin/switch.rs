@@ -1,11 +1,9 @@
-use std::sync::Arc;
-
 use serde::{Deserialize, Serialize};
 use tidegate_core::Micros;
 use tidegate_policy::Mode;
 
 use super::{Admin, AdminError, instant, invalid};
-use crate::orders::{Kind, Order, Orders, SWITCH};
+use crate::orders::{Kind, Order, SWITCH};
 
 /// The position of the rollback switch.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -56,24 +54,5 @@ impl Admin {
         self.shared.orders.change(&[SWITCH], |_, _| (mode != file).then(|| order.clone())).await?;
         self.log("mode", mode);
         Ok(self.mode())
-    }
-}
-
-impl Orders {
-    /// Drops an override that was made while the policy's `mode` was not `file`, so that it does
-    /// not come back when the policy changes again.
-    pub(crate) fn drop_stale_switch(self: &Arc<Self>, file: Mode) {
-        let is_stale = move |order: &Order| matches!(order.kind, Kind::Switch { from_shadow, .. } if from_shadow != (file == Mode::Shadow));
-        if self.mirror.get(SWITCH).is_some_and(|order| is_stale(&order)) {
-            self.mirror.set(SWITCH, None);
-            let orders = Arc::clone(self);
-            self.durable.start(async move {
-                let drop_it = || {
-                    orders
-                        .change(&[SWITCH], move |_, stored| stored.filter(|order| !is_stale(order)))
-                };
-                orders.durable.insist("the end of an override of `mode`", drop_it).await;
-            });
-        }
     }
 }

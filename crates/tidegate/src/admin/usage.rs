@@ -154,18 +154,18 @@ impl Admin {
 
 /// The one key that a subject names or, if it names only some of a key's attributes, their values.
 fn select(rule: &Rule, subject: &Subject<'_>) -> Result<(Option<Key>, Shown), Fault> {
-    let missing = match subject.key(rule) {
-        Err(missing @ Fault::Missing(_)) => missing,
-        named => return Ok((Some(named?.key), Shown::new())),
-    };
     let mut given = Shown::new();
-    for &id in &rule.key {
+    // A default would narrow the invoice to the keys that happen to have it.
+    for &id in rule.key.iter().filter(|&&id| !subject.is_left_to_default(id)) {
         match subject.key_of(&[id]) {
             Err(Fault::Missing(_)) => {}
             named => given.extend(named?.shown),
         }
     }
-    if given.is_empty() { Err(missing) } else { Ok((None, given)) }
+    if (1..rule.key.len()).contains(&given.len()) {
+        return Ok((None, given));
+    }
+    Ok((Some(subject.key(rule)?.key), Shown::new()))
 }
 
 impl UsageExport {
@@ -240,13 +240,14 @@ impl UsageExport {
     }
 
     fn add(&mut self, page: Name, label: &str, usage: &Usage) {
-        if self.wanted.includes(usage, self.now) && self.seen.insert((page.key, page.part)) {
+        if self.wanted.includes(usage, self.now) {
             let fingerprint =
                 Fingerprint(u128::from(page.key) << 64 | u128::from(page.part ^ usage.span.start));
             let label = if label.is_empty() { &fingerprint.to_string() } else { label };
             let values = label.split(SEPARATOR).chain(std::iter::repeat("")).map(String::from);
             let key: Shown = self.columns.iter().cloned().zip(values).collect();
-            if self.only.iter().all(|(name, value)| key.get(name) == Some(value)) {
+            let is_selected = self.only.iter().all(|(name, value)| key.get(name) == Some(value));
+            if is_selected && self.seen.insert((page.key, page.part)) {
                 self.ready.push(UsageRow::new(key, usage, &self.zone));
             }
         }

@@ -17,6 +17,7 @@ pub(crate) use order::{
 };
 use serde::{Deserialize, Serialize};
 use tidegate_core::{Micros, SECOND};
+use tidegate_policy::Mode;
 
 use crate::store::{
     Durable, StoreError,
@@ -94,6 +95,25 @@ impl Orders {
             old
         });
         Ok(mirrored.collect())
+    }
+
+    /// Drops an override that was made while the policy's `mode` was not `file`, so that it does
+    /// not come back when the policy changes again.
+    pub fn drop_stale_switch(self: &Arc<Self>, file: Mode) {
+        let is_stale = move |order: &Order| match order.kind {
+            Kind::Switch { from_shadow, .. } => from_shadow != (file == Mode::Shadow),
+            _ => false,
+        };
+        if self.mirror.get(SWITCH).is_some_and(|order| is_stale(&order)) {
+            self.mirror.set(SWITCH, None);
+            let orders = Arc::clone(self);
+            self.durable.start(async move {
+                let unless_stale =
+                    move |_, stored: Option<Order>| stored.filter(|it| !is_stale(it));
+                let drop_it = || orders.change(&[SWITCH], unless_stale);
+                orders.durable.insist("the end of an override of `mode`", drop_it).await;
+            });
+        }
     }
 
     /// Changes soon after the orders of a shared store do.

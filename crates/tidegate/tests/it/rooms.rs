@@ -71,10 +71,8 @@ async fn polls_renew_a_place_inside_and_idleness_ends_it() {
 async fn a_ticket_issued_in_advance_is_good_from_its_time_until_it_expires() {
     let engine = open("capacity: 9, opens_at: '2027-01-01T00:00:10Z'").await;
     let (over, valid_for) = (Duration::from_secs(20), Duration::from_secs(5));
-    let (holders, schedule) = (
-        [["a"], ["b"]].map(|[it]| vec![it.to_owned()]),
-        Schedule { from: None, over, valid_for, part: None },
-    );
+    let (holders, schedule) =
+        ([["a"], ["b"]].map(|[it]| vec![it.to_owned()]), Schedule::new(over, valid_for));
     let tickets = engine.admin("a test").issue_tickets("sale", &holders, schedule).await.unwrap();
     let room = engine.room("sale").unwrap();
     assert_eq!(room.status(&tickets[1].ticket).await.unwrap().starts_in, Some(ms(20_000)));

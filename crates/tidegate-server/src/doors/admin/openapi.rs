@@ -39,7 +39,7 @@ pub(super) fn document() -> String {
     let token = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));
     document.components.get_or_insert_default().add_security_scheme("token", token);
     let problem = ResponseBuilder::new()
-        .description("Nothing was changed, unless the status is 503; then repeat the call")
+        .description("Nothing was changed, unless the status is 503; then repeat the call, for a grant or a revocation only if it has an id")
         .content("application/json", Content::new(Some(Ref::from_schema_name("Problem"))))
         .build();
     let calls = document.paths.paths.iter_mut().filter(|(path, _)| path.starts_with("/v1/"));

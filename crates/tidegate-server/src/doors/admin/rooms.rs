@@ -171,12 +171,11 @@ pub(super) async fn tickets(
 ) -> Answer<Tickets> {
     let from = sale.from.map(|from| field("from", from.parse::<jiff::Timestamp>())).transpose()?;
     let valid_for = sale.valid_for.map(|it| field("valid_for", parse_duration(&it))).transpose()?;
-    let schedule = Schedule {
-        from: from.map(|it| UNIX_EPOCH + Duration::from_micros(it.as_microsecond().max(0) as u64)),
-        over: field("over", parse_duration(&sale.over))?,
-        valid_for: valid_for.unwrap_or(DEFAULT_VALIDITY),
-        part: sale.part,
-    };
+    let over = field("over", parse_duration(&sale.over))?;
+    let mut schedule = Schedule::new(over, valid_for.unwrap_or(DEFAULT_VALIDITY));
+    schedule.from =
+        from.map(|it| UNIX_EPOCH + Duration::from_micros(it.as_microsecond().max(0) as u64));
+    schedule.part = sale.part;
     let values = |holder| match holder {
         Holder::One(value) => vec![value],
         Holder::Several(values) => values,

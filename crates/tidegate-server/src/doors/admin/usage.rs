@@ -31,9 +31,9 @@ pub(super) struct Usage {
 /// Export what each key used, by period
 #[utoipa::path(get, path = "/v1/usage/{quota}", operation_id = "usage", params(
     ("quota" = String, Path),
-    ("period" = Option<String>, Query, example = "2027-02", description = "The year, month, day or hour in which the periods start, or `all`. The default is each key's current period, or every period of one key"),
+    ("period" = Option<String>, Query, example = "2027-02", description = "The year, month, day or hour in which the periods start, or `all`. The default is each key's current period, or every period of a key that is named whole"),
     ("format" = Option<String>, Query, description = "`json`, the default, or `csv`"),
-    ("key.NAME" = Option<String>, Query, description = "One for each attribute of the key, to see only that key"),
+    ("key.NAME" = Option<String>, Query, description = "A value of one of the key's attributes, to see only the keys that have it"),
 ), responses(
     (status = 200, description = "If the store fails on the way, the body breaks off", content((Usage = "application/json"), (String = "text/csv"))),
 ))]

@@ -68,7 +68,10 @@ async fn a_ban_on_several_attributes_needs_them_all(store: Store) {
             .await
             .starts_with("the policy uses no attribute `tenat`; it has ip, ")
     );
-    assert_eq!(refusal(("ip", "203.0.113.0/24")).await, "`ip` is malformed");
+    assert_eq!(
+        refusal(("ip", "203.0.113.0/24")).await,
+        "`ip` is one address here; only a rule's `match` takes a network"
+    );
 }
 
 async fn a_penalty_doubles_while_it_is_ignored(store: Store) {

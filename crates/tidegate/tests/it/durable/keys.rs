@@ -10,6 +10,7 @@ on_every_store!(
     a_reset_gives_one_key_a_fresh_start,
     a_secret_key_is_shown_and_found_by_its_fingerprint,
     usage_is_selected_by_part_of_a_key,
+    a_default_does_not_narrow_a_selection,
 );
 
 const RULES: &str = "limits: {pace: {key: tenant, rate: 5/h}, slots: {key: user, if_missing: skip, concurrency: 2}},
@@ -55,6 +56,12 @@ async fn an_override_gives_one_key_its_own_numbers(store: Store) {
     assert_eq!(shop.admin().overrides(), []);
     let wrong = shop.admin().set_override("calls", &ACME, faster, None, None).await;
     assert_eq!(wrong.unwrap_err().to_string(), "`calls` takes a limit");
+    for (limit, length) in [(u64::MAX, None), (1, Some(Duration::ZERO))] {
+        let admin = shop.admin();
+        assert!(
+            admin.set_override("calls", &ACME, Numbers::Limit(limit), length, None).await.is_err()
+        );
+    }
 }
 
 async fn a_reset_gives_one_key_a_fresh_start(store: Store) {
@@ -99,4 +106,15 @@ async fn usage_is_selected_by_part_of_a_key(store: Store) {
     };
     assert_eq!([used(("item", "tv")).await, used(("api_key", "sk-1")).await], [5, 3]);
     assert!(shop.admin().usage("calls", None, &ACME).await.is_err());
+}
+
+async fn a_default_does_not_narrow_a_selection(store: Store) {
+    let shop =
+        Shop::open(store, "quotas: {calls: {key: [tenant, model], limit: 9, period: day}}").await;
+    let large = [("tenant", "acme"), ("model", "large")];
+    assert_eq!(shop.passes(1, ACME).await + shop.passes(2, large).await, 3);
+    let used = async |subject| {
+        shop.rows("calls", None, subject).await.iter().map(|row| row.used).collect::<Vec<_>>()
+    };
+    assert_eq!([used(&ACME).await, used(&large).await], [vec![2, 1], vec![2]]);
 }

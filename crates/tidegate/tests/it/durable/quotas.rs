@@ -136,6 +136,10 @@ async fn a_grant_is_taken_back_once_and_only_what_is_unspent(store: Store) {
     shop.admin().grant("credits", &ACME, 9, Some("b")).await.unwrap();
     assert_eq!(revoke(&shop, None, Some("a")).await, Ok((10, 7, true, 9)));
     assert_eq!(revoke(&shop, Some(4), Some("b")).await, Ok((4, 4, false, 5)));
+    assert_eq!(revoke(&shop, Some(4), Some("b")).await, Ok((4, 4, true, 5)));
+    for more in [Some(5), None] {
+        assert!(revoke(&shop, more, Some("b")).await.unwrap_err().contains("used to revoke 4"));
+    }
     assert_eq!(revoke(&shop, Some(2), None).await, Ok((2, 2, false, 3)));
     assert_eq!(shop.passes(9, ACME).await, 3);
     assert!(revoke(&shop, None, Some("c")).await.unwrap_err().contains("no grant with this id"));
