@@ -3,6 +3,7 @@
 //! For a new format, copy `target/tmp/format`, which the first test writes, into `tests/formats/`.
 
 use std::{
+    collections::BTreeSet,
     fs::{self, File},
     io::{Read, Write},
     path::{Path, PathBuf},
@@ -14,12 +15,15 @@ use flate2::{Compression, read::GzDecoder, write::GzEncoder};
 use futures_util::future::try_join_all;
 use http_body_util::{BodyExt, Full};
 use tempfile::TempDir;
-use tidegate::{Engine, ManualClock, Outcome, Reason, Request, admin::Numbers};
+use tidegate::{
+    Engine, ManualClock, Outcome, PermitId, Reason, Request, admin::Numbers, policy::Mode,
+};
 use tower::{Layer, ServiceExt};
 
 use super::{ACME, at, policy, tenant};
 
 const RULES: &str = "
+    mode: shadow,
     limits: {
         bucket: {match: {item: a}, rate: 2/day},
         window: {match: {item: b}, rate: 2/day, algorithm: sliding-window},
@@ -30,7 +34,8 @@ const RULES: &str = "
     quotas: {
         calls: {key: tenant, if_missing: skip, limit: 100000, period: month},
         tokens: {key: user, if_missing: skip, limit: 100, period: month, hold: {ttl: 1h}}},
-    services: {shop: {respond: {status: 200}, idempotency: {max_keys: 2}}}";
+    services: {shop: {respond: {status: 200}, idempotency: {max_keys: 2}}},
+    downstreams: {pay: {respond: {status: 200}, limits: {pace: {rate: 9/s}}}}";
 const ANN: [(&str, &str); 1] = [("user", "ann")];
 /// Enough charges to go round the journal, so that the database holds what came before.
 const FILLER: u64 = 8_000;
@@ -44,6 +49,15 @@ async fn open(folder: &Path, time: &str) -> Result<Engine, Failure> {
 
 fn reservation() -> Request<'static> {
     Request::from_iter(ANN).cost(40).idempotency_key("reserve")
+}
+
+/// The permit of a charge that only memory can amend. A repeat gives the same one.
+async fn estimate(engine: &Engine, key: &str) -> Result<PermitId, Failure> {
+    let request = Request::from_iter(tenant("guess")).cost(30).idempotency_key(key);
+    Ok(engine
+        .park(engine.check(request).await?.permit, Duration::ZERO)
+        .await?
+        .ok_or("no permit")?)
 }
 
 /// The body of the response to a repeatable request, which a handler would answer with `fresh`.
@@ -66,6 +80,7 @@ async fn fill(folder: &Path) -> Result<(), Failure> {
 
     let engine = open(folder, "2027-02-10T12:00Z").await?;
     let admin = engine.admin("fixture");
+    admin.set_mode(Mode::Enforce).await?;
     engine.check(ACME).await?;
     admin.grant("calls", &ACME, 50, Some("order-1")).await?;
     admin.grant("calls", &ACME, 9, Some("order-2")).await?;
@@ -75,6 +90,12 @@ async fn fill(folder: &Path) -> Result<(), Failure> {
     }
     admin.ban(&tenant("zeta"), Duration::from_secs(3_600), None).await?;
     admin.set_override("calls", &ACME, Numbers::Limit(10), None, None).await?;
+    let faster = Numbers::Rate { rate: "3/day".parse()?, burst: Some(2) };
+    admin.set_override("strict", &[("plan", "kind")], faster, None, None).await?;
+    engine.extend(estimate(&engine, "open").await?, Some(Duration::from_secs(3_600))).await?;
+    engine.settle(estimate(&engine, "ended").await?, &Outcome::new().cost(1)).await?;
+    let pushback = Outcome::new().status(429).retry_after(Duration::from_secs(300));
+    engine.check(Request::new().downstream("pay")).await?.permit.settle(&pushback);
     for _ in 0..FILLER / 100 {
         try_join_all((0..100).map(|_| engine.check(tenant("filler")))).await?;
     }
@@ -93,6 +114,10 @@ async fn contents(folder: &Path) -> Result<String, Failure> {
     let engine = open(folder, "2027-02-10T12:01Z").await?;
     let read = async {
         let admin = engine.admin("test");
+        engine.settle(estimate(&engine, "open").await?, &Outcome::new().cost(4)).await?;
+        let ended = engine.cancel(estimate(&engine, "ended").await?).await;
+        let pause = engine.check(Request::new().downstream("pay")).await.err().map(|it| it.retry());
+        let overrides: BTreeSet<_> = admin.overrides().into_iter().map(|it| it.value).collect();
         let rows = admin.usage("calls", Some("all"), &[]).await?.collect().await?;
         let used: Vec<_> = rows.iter().map(|row| (&row.key["tenant"], row.used)).collect();
         let is_granted = admin.grant("calls", &ACME, 50, Some("order-1")).await?.replayed;
@@ -105,19 +130,24 @@ async fn contents(folder: &Path) -> Result<String, Failure> {
         let repeat = engine.check(reservation()).await?;
         let (is_replayed, hold) = (repeat.replayed(), repeat.permit.hold().ok_or("no hold")?);
         engine.settle(hold, &Outcome::new().cost(25)).await?;
-        let tokens = admin.inspect(&ANN).await?.rules.pop().and_then(|it| it.remaining);
+        let mut rules = admin.inspect(&ANN).await?.rules.into_iter();
+        let tokens = rules.find(|it| it.rule == "tokens").and_then(|it| it.remaining);
         let response = order(&engine, "a", "second").await?;
         let has_used_its_share = order(&engine, "b", "second").await? != "second";
         Ok(format!(
             "{used:?} {is_granted} {left:?} {is_banned} {is_replayed} {tokens:?} {response:?} \
-             {is_revoked} {bans} {slots} {has_used_its_share}"
+             {is_revoked} {bans} {slots} {has_used_its_share} {ended:?} {pause:?} {overrides:?} {}",
+            engine.mode()
         ))
     };
     let read = read.await;
     engine.close().await.map_err(Failure::from).and(read)
 }
 
-const EXPECTED: &str = r#"[("acme", 7), ("acme", 1), ("filler", 8000)] true Some(58) true true Some(75) b"first" true 2 1 true"#;
+const EXPECTED: &str = concat!(
+    r#"[("acme", 7), ("acme", 1), ("filler", 8000), ("guess", 5)] true Some(58) true true Some(75) "#,
+    r#"b"first" true 2 1 true Err(Settled) Some(After(240s)) {"10", "3/d"} enforce"#,
+);
 
 async fn assert_whole(folder: &Path) {
     let restored = TempDir::new().unwrap();
