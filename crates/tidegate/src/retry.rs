@@ -30,3 +30,17 @@ impl From<Denial> for Retry {
         }
     }
 }
+
+/// Rounded up, and never zero, which clients ignore.
+#[cfg(feature = "http")]
+#[inline]
+pub(crate) fn whole_seconds(wait: Duration) -> u64 {
+    (wait.as_secs() + u64::from(wait.subsec_nanos() > 0)).max(1)
+}
+
+/// A wait in milliseconds, rounded up so that it is never too short.
+#[cfg(feature = "http")]
+#[inline]
+pub fn whole_millis(wait: Duration) -> u64 {
+    wait.as_secs() * 1_000 + u64::from(wait.subsec_nanos().div_ceil(1_000_000))
+}

@@ -34,7 +34,7 @@ mod rate_headers;
 mod refusal;
 mod replay;
 #[cfg(feature = "rooms")]
-pub(crate) mod room;
+mod room;
 mod verdict;
 mod view;
 mod written;
@@ -51,11 +51,12 @@ pub use view::{Arrival, admit};
 pub use room::{is_room_call, room_call, room_redirect};
 #[doc(hidden)]
 pub use {
+    crate::retry::whole_millis,
     client_ip::client_ip,
     fields::{bearer, cookie, header},
     form::urlencoded,
     outcome::{SIGNALS, outcome_of, parse_signals},
     rate_headers::{add_rate_headers, list_rate_headers},
-    refusal::{fallback_response, fixed_response, json_refusal, whole_millis},
+    refusal::{fallback_response, fixed_response, json_refusal},
     verdict::json_admission,
 };

@@ -1,7 +1,7 @@
 //! A refusal for a person.
 
-use super::{refusal::whole_seconds, written::Written};
-use crate::{Reason, Refusal};
+use super::written::Written;
+use crate::{Reason, Refusal, retry::whole_seconds};
 
 const STYLE: &str = ":root{color-scheme:light dark}body{font:1.1rem/1.5 system-ui,sans-serif;max-width:32rem;\
                      margin:18vh auto;padding:0 1.5rem}h1{font-size:1.6rem}small{opacity:.65}";

@@ -22,7 +22,11 @@ use super::{
     rate_headers::RateHeaders,
     written::{Written, header_value},
 };
-use crate::{Engine, Refusal, engine::Answer};
+use crate::{
+    Engine, Refusal,
+    engine::Answer,
+    retry::{whole_millis, whole_seconds},
+};
 
 const GRPC_STATUS: HeaderName = HeaderName::from_static("grpc-status");
 const GRPC_MESSAGE: HeaderName = HeaderName::from_static("grpc-message");
@@ -172,16 +176,4 @@ fn respond(
         StatusCode::from_u16(refusal.reason().status()).expect("each reason has a valid status");
     *response.headers_mut() = headers;
     response
-}
-
-/// Rounded up, and never zero, which clients ignore.
-#[inline]
-pub(super) fn whole_seconds(wait: Duration) -> u64 {
-    (wait.as_secs() + u64::from(wait.subsec_nanos() > 0)).max(1)
-}
-
-/// A wait in milliseconds, rounded up so that it is never too short.
-#[inline]
-pub fn whole_millis(wait: Duration) -> u64 {
-    wait.as_secs() * 1_000 + u64::from(wait.subsec_nanos().div_ceil(1_000_000))
 }

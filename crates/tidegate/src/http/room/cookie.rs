@@ -6,8 +6,10 @@ use http::{
     header::{CACHE_CONTROL, FORWARDED, ORIGIN, SET_COOKIE},
 };
 
-use super::Front;
-use crate::{Admission, stages::room::Venue};
+use crate::{
+    Admission,
+    stages::room::{Venue, front::Front},
+};
 
 /// In seconds. It outlasts a closed browser, and the wait for a ticket issued in advance.
 const LIFE: u64 = 90 * 86_400;

@@ -8,16 +8,11 @@ use http::{
 use http_body::Body;
 use percent_encoding::{AsciiSet, CONTROLS, NON_ALPHANUMERIC, utf8_percent_encode};
 
-use super::{
-    NO_STORE, PREFIX,
-    cookie::with_ticket,
-    page::{self, Scene},
-    refuser,
-};
+use super::{NO_STORE, PREFIX, cookie::with_ticket, page, refuser};
 use crate::{
     Engine, Found, Reason, Refusal,
     http::{Arrival, Prefetched, form, refusal::is_a_browser, view::View},
-    stages::room::{Venue, WaitingRoom},
+    stages::room::{Venue, WaitingRoom, front::Scene},
 };
 
 /// Sends a browser that a room has not let by to that room's own page, which leads back to `request`.

@@ -2,18 +2,15 @@
 //! place of a page that they must wait for.
 
 mod cookie;
-mod front;
 mod json;
 mod lobby;
 mod page;
-mod wording;
 
 use std::{borrow::Cow, sync::Arc};
 
 use bytes::Bytes;
 use cookie::with_ticket;
 pub(super) use cookie::{came_by_https, welcome};
-pub(crate) use front::Front;
 use http::{
     HeaderMap, HeaderValue, Method, Request, Response, StatusCode,
     header::{
@@ -26,15 +23,16 @@ use http_body::Body;
 pub(super) use json::add_members;
 use lobby::lobby;
 pub use lobby::room_redirect;
-use page::Scene;
 
 use super::{Arrival, Prefetched, fields, json_refusal, refusal::is_a_browser, view::View};
 use crate::{
     Engine, Found, Reason, Refusal,
-    stages::room::{Venue, WaitingRoom},
+    stages::room::{
+        Venue, WaitingRoom,
+        front::{PREFIX, Scene},
+    },
 };
 
-const PREFIX: &str = "/.tidegate/rooms/";
 const NO_STORE: HeaderValue = HeaderValue::from_static("no-store");
 
 /// Whether [`room_call`] is to answer a request for `path`, in place of [`admit`](super::admit).

@@ -27,6 +27,7 @@
 
 mod caller;
 mod desk;
+pub(crate) mod front;
 mod handle;
 mod log;
 mod nodes;

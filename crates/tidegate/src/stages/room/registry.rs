@@ -10,11 +10,10 @@ use tidegate_core::{
 use tidegate_policy::{Mode, Policy, Room, RoomCapacity};
 use tokio::runtime::Handle;
 
-use super::{Venue, log::Log};
+use super::{Venue, front::Front, log::Log};
 use crate::{
     BreakerState, Engine, EngineError, Protection, StoreError,
     engine::{Shared, intern},
-    http::room::Front,
     store::{Durable, random},
 };
 

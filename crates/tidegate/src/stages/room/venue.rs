@@ -16,12 +16,13 @@ use tidegate_core::{
 };
 
 use super::{
+    front::Front,
     log::{Log, Mark, Replica},
     outbox::{Batch, Outbox, Outcome},
     pass::Signer,
     ticket::Press,
 };
-use crate::{StoreError, http::room::Front, store::Durable};
+use crate::{StoreError, store::Durable};
 
 const ENTRIES_AT_ONCE: u64 = 16;
 /// Between the steps of one instance in a fleet, so that a rush makes them larger and not more.

@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use http::{HeaderMap, header::ACCEPT_LANGUAGE};
 use serde::Serialize;
 
 #[derive(Serialize)]
@@ -88,9 +87,8 @@ const CHINESE: Wording = Wording {
 
 impl Wording {
     /// The language that the request likes better, and English if it names neither.
-    pub fn asked_for(headers: &HeaderMap) -> &'static Self {
-        let asked = headers.get(ACCEPT_LANGUAGE).and_then(|it| it.to_str().ok()).unwrap_or("");
-        let known = asked.split(',').filter_map(|item| {
+    pub fn asked_for(languages: &str) -> &'static Self {
+        let known = languages.split(',').filter_map(|item| {
             let (tag, weight) = item.split_once(';').unwrap_or((item, "q=1"));
             let weight: f32 = weight.trim().strip_prefix("q=")?.parse().ok()?;
             let language = tag.trim().split('-').next()?;

@@ -1,21 +1,28 @@
 //! What a policy says of how a room looks to its visitors.
 
+mod page;
+mod wording;
+
 use std::sync::Arc;
 
+use page::Template;
+pub(crate) use page::{Page, SCRIPT, Scene};
 use tidegate_policy::{Policy, Room, Source};
 
-use super::page::Template;
 use crate::EngineError;
+
+/// Where the rooms' own pages and calls are.
+pub(crate) const PREFIX: &str = "/.tidegate/rooms/";
 
 pub(crate) struct Front {
     pub message: Option<Arc<str>>,
     /// The names of the attributes that get one place each.
     pub key: Vec<String>,
-    pub(super) cookie: Box<str>,
+    pub cookie: Box<str>,
     /// Whether the gateway itself serves HTTPS.
-    pub(super) ends_tls: bool,
+    pub ends_tls: bool,
     /// What replaces the built-in page.
-    pub(super) template: Option<Template>,
+    template: Option<Template>,
 }
 
 impl Front {
