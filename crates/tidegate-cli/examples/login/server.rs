@@ -37,8 +37,8 @@ pub async fn serve(gateway: &str, api: &str, id: &'static str, capacity: u64) ->
         tokio::select! {
             accepted = listener.accept() => drop(tokio::spawn(Arc::clone(&server).host(accepted?.0))),
             _ = every_second.tick() => {
-                let address = Some(listener.local_addr()?.to_string());
-                let report = Report { capacity, address, ..server.load() };
+                let mut report = server.load(capacity);
+                report.address = Some(listener.local_addr()?.to_string());
                 let sent = http.put(format!("{api}/v1/rooms/login/nodes/{id}")).json(&report).send();
                 if let Err(error) = sent.await.and_then(reqwest::Response::error_for_status) {
                     eprintln!("{id} cannot report: {error}");
@@ -53,10 +53,11 @@ impl Server {
         self.players.lock().expect("nothing panics under the lock")
     }
 
-    fn load(&self) -> Report {
+    fn load(&self, capacity: u64) -> Report {
         let mut players = self.players();
-        let arrived = std::mem::take(&mut players.arrived);
-        Report { inside: players.inside.len() as u64, arrived, ..Report::default() }
+        let mut report = Report::new(capacity, players.inside.len() as u64);
+        report.arrived = std::mem::take(&mut players.arrived);
+        report
     }
 
     async fn host(self: Arc<Self>, socket: TcpStream) -> Result<(), Error> {

@@ -63,6 +63,7 @@ impl Admin {
         let (_, venue) = self.venue(room)?;
         // While the store is down, what this instance last knew is the answer.
         let _stale = venue.catch_up().await;
+        venue.ready().await?;
         Ok(venue.status())
     }
 

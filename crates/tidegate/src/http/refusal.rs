@@ -3,8 +3,6 @@
 //! In a storm this is all that the server does, so the common form allocates only its text and
 //! reuses the request's header map.
 
-use std::time::Duration;
-
 use bytes::Bytes;
 use http::{
     HeaderMap, HeaderName, HeaderValue, Response, StatusCode,

@@ -219,3 +219,25 @@ async fn the_cookie_is_secure_behind_https_and_outlives_a_post_from_another_site
     let posted = [("sec-fetch-site", "cross-site"), ("origin", "https://pay.example")];
     assert_eq!(cookie("/", &posted).await, None);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_link_whose_ticket_is_spent_leaves_the_cookie_alone() {
+    let engine = open("capacity: 1, session: 20s").await;
+    let holders = [["used"], ["unused"]].map(|[it]| vec![it.to_owned()]);
+    let schedule = Schedule::new(ms(0), ms(60_000));
+    let tickets = engine.admin("a test").issue_tickets("sale", &holders, schedule).await.unwrap();
+    let app = Router::new().route("/", get(async || "the shop")).layer(engine.layer());
+    let sets_cookie = async |number: usize| {
+        let link = format!("/.tidegate/rooms/sale/?ticket={}", tickets[number].ticket);
+        let response =
+            app.clone().oneshot(Request::get(link).body(Body::empty()).unwrap()).await.unwrap();
+        assert_eq!(response.status(), 303);
+        response.headers().contains_key("set-cookie")
+    };
+    sleep(ms(1_000)).await;
+    assert!(engine.room("sale").unwrap().status(&tickets[0].ticket).await.unwrap().is_admitted);
+    for expected in [[true, true], [false, true], [false, false]] {
+        assert_eq!([sets_cookie(0).await, sets_cookie(1).await], expected);
+        sleep(ms(40_000)).await;
+    }
+}

@@ -114,3 +114,15 @@ async fn a_post_from_a_payment_page_costs_a_visitor_inside_no_place() {
     assert_eq!(browser.eval("location.pathname").await, "/sale/paid");
     assert_eq!(room(&server, "show sale").await["admitted_total"], 1);
 }
+
+#[tokio::test]
+#[ignore = "needs chromium"]
+async fn those_who_wait_go_on_when_the_room_is_removed() {
+    let server = Tidegate::start(&policy("capacity: 0")).await;
+    let browser = Browser::start().await;
+    browser.open(&server.gateway(ADDRESS)).await;
+    browser.shows("[data-tidegate=position]", "1").await;
+    // Like many sites, this one answers every address with a page.
+    server.reload("services: {shop: {respond: {body: 'the shop'}}}").await;
+    browser.shows("body", "the shop").await;
+}

@@ -43,18 +43,16 @@ pub(super) async fn lobby<B: Body<Data = Bytes> + Unpin>(
     });
     let next = next.filter(|next| is_on_this_site(next)).unwrap_or_else(|| "/".into());
     if let Some(ticket) = ticket {
-        // A link must not be able to swap a visitor's place for any other.
-        return match venue.press.read(&ticket).and_then(|ticket| ticket.booked_until()) {
-            Some(_) => with_ticket(
-                see_other(&lobby_address(venue, &next)),
-                venue,
-                &ticket,
-                request.headers(),
-            ),
-            None => {
-                let refusal = Refusal::new(Reason::InvalidTicket, venue.name, crate::Retry::Never);
-                page::response(venue, Scene::Refused(&refusal), request.headers())
-            }
+        // A link must not be able to swap a visitor's place for any other, or for none.
+        let Some(booked) = venue.press.read(&ticket).filter(|it| it.booked_until().is_some())
+        else {
+            let refusal = Refusal::new(Reason::InvalidTicket, venue.name, crate::Retry::Never);
+            return page::response(venue, Scene::Refused(&refusal), request.headers());
+        };
+        let onward = see_other(&lobby_address(venue, &next));
+        return match venue.is_spent(booked) {
+            true => onward,
+            false => with_ticket(onward, venue, &ticket, request.headers()),
         };
     }
     let arrived = room.arrive(View { request, arrival }, false).await;

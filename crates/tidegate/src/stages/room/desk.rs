@@ -64,8 +64,7 @@ impl Venue {
         let (Ticket { visitor, time, .. }, now) = (ticket, self.now());
         let (has_place, is_redeemed, may_be_newer) = {
             let replica = self.replica.read();
-            let has_place =
-                replica.room.standing(visitor).is_some_and(|it| ticket.is_for(it.joined));
+            let has_place = ticket.has_place_in(&replica.room);
             let may_be_newer = replica.fresh_at.is_none_or(|at| at < time + TICKET_TIME_ERROR);
             (has_place, replica.room.is_redeemed(ticket.booking()), may_be_newer)
         };
@@ -82,6 +81,15 @@ impl Venue {
             _ => {}
         }
         self.attend(Holder::Ticket(ticket), wants_pass).await
+    }
+
+    /// Whether a ticket issued in advance has no place and can get none.
+    pub fn is_spent(&self, ticket: Ticket) -> bool {
+        let replica = self.replica.read();
+        let has_expired = ticket.booked_until().is_some_and(|until| until <= self.now());
+        replica.fresh_at.is_some()
+            && !ticket.has_place_in(&replica.room)
+            && (has_expired || replica.room.is_redeemed(ticket.booking()))
     }
 
     /// Where the holder stands, after letting them in if their turn has come.
@@ -126,8 +134,8 @@ impl Venue {
 
     pub(super) async fn leave(self: &Arc<Self>, ticket: Ticket) -> Result<(), Refusal> {
         self.catch_up().await.map_err(|error| self.unavailable(&error))?;
-        let joined = self.replica.read().room.standing(ticket.visitor).map(|it| it.joined);
-        if joined.is_some_and(|joined| ticket.is_for(joined)) {
+        let has_place = ticket.has_place_in(&self.replica.read().room);
+        if has_place {
             self.judge(self.submit(Command::Leave { visitor: ticket.visitor }).await)?;
         }
         Ok(())

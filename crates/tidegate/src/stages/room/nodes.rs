@@ -33,6 +33,7 @@ pub struct Node {
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[serde(deny_unknown_fields)]
+#[non_exhaustive]
 pub struct Report {
     /// How many it can hold. Zero drains it.
     pub capacity: u64,
@@ -91,6 +92,11 @@ mod rate {
 }
 
 impl Report {
+    /// The report of a node that can hold `capacity`, and holds `inside`.
+    pub fn new(capacity: u64, inside: u64) -> Self {
+        Self { capacity, inside, ..Self::default() }
+    }
+
     pub(super) fn checked(self, id: &str) -> Result<NodeReport, ReportError> {
         let Self { capacity, inside, admit, address, arrived } = self;
         let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"_-.:".contains(&byte);

@@ -1,5 +1,7 @@
 //! Rooms as operators and metrics see them.
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 use tidegate_core::{calendar::timestamp, room::WAIT_BOUNDS};
 
@@ -66,9 +68,12 @@ pub struct Waits {
 }
 
 impl Engine {
-    /// Every waiting room of the policy. No store is asked.
+    /// Every waiting room of the policy. No store is asked, so while that is down, a room that has
+    /// yet to be read from it is left out.
     pub fn rooms(&self) -> Vec<RoomStatus> {
-        self.0.rooms.all().iter().map(|venue| venue.status()).collect()
+        let is_up = self.0.records.health().is_ok();
+        let is_known = |venue: &&Arc<Venue>| is_up || venue.replica.read().fresh_at.is_some();
+        self.0.rooms.all().iter().filter(is_known).map(|venue| venue.status()).collect()
     }
 }
 

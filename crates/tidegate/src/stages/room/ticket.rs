@@ -2,7 +2,10 @@
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use siphasher::sip128::SipHasher24;
-use tidegate_core::{Micros, SECOND, room::Visitor};
+use tidegate_core::{
+    Micros, SECOND,
+    room::{Room, Visitor},
+};
 
 const VERSION: u8 = 1;
 const FIELDS: usize = 21;
@@ -39,6 +42,10 @@ impl Ticket {
     pub fn is_for(self, joined: u32) -> bool {
         let joined = Micros::from(joined) * SECOND;
         self.booked_until().map_or(joined == self.time, |until| joined <= until)
+    }
+
+    pub fn has_place_in(self, room: &Room) -> bool {
+        room.standing(self.visitor).is_some_and(|standing| self.is_for(standing.joined))
     }
 
     pub fn booking(self) -> u64 {

@@ -125,6 +125,8 @@ async fn an_outage_costs_nobody_their_place() {
     redis.kill();
     let started = [fleet.instance().await];
     assert_eq!(started[0].check(ACME).await.unwrap_err().reason(), StoreUnavailable);
+    assert_eq!(started[0].rooms(), [], "it would pass for closed and empty");
+    started[0].admin("a test").room("sale").await.unwrap_err();
     redis.restart();
     until_store_is(true, &started).await;
     started[0].check(ACME).await.unwrap();

@@ -54,10 +54,10 @@
     pollAt = Infinity;
     try {
       const answer = await fetch(room.url, { signal: AbortSignal.timeout?.(10e3) });
-      // The place is gone, or the cookie is: the page itself takes a new one.
-      if ([401, 404, 410].includes(answer.status)) return location.reload();
-      if (!answer.ok) throw new Error(answer.statusText);
-      const visit = await answer.json();
+      if (answer.status >= 500 || answer.status === 429) throw new Error(answer.statusText);
+      const visit = answer.headers.get("content-type")?.includes("json") && (await answer.json());
+      // The place is gone, or the whole room is and the site has answered: the address knows what next.
+      if (!visit?.ticket) return location.reload();
       show(visit);
       if (visit.state === "admitted") return location.reload();
       failures = 0;
