@@ -97,3 +97,15 @@ impl Bulletin<'_> {
 fn name(author: u64, topic: u8) -> Name {
     Shelf::new(Kind::Bulletin, 1).name(author, author, topic.into())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::store::records::fixture;
+
+    #[test]
+    fn format_1_is_still_read() {
+        assert_eq!(fixture::<Roster>(b"\x01\x01\x07\xac\x02").0, [(7, 300)]);
+        assert_eq!(fixture::<Note>(b"\x01\x02{}").0, b"{}");
+    }
+}

@@ -72,7 +72,7 @@ pub(super) fn membership(redis: &tidegate_policy::Redis, folder: &Path) -> Optio
 /// Reads the store or, if that is down, the file. From then on the file follows the store.
 pub(super) async fn prepare(shared: &Arc<Shared>, redis: &Redis) -> Result<(), StoreError> {
     let store = shared.generation.load().policy.store.clone();
-    shared.quotas.inherit_arrears(&store.path).await?;
+    shared.quotas.inherit_arrears(&store.path, redis.name()).await?;
     let mut keeper = Keeper {
         path: path(store.redis.as_ref().expect("the records are in it"), &store.path),
         is_behind: redis.is_assumed(),
@@ -142,5 +142,40 @@ impl Keeper {
                 PAUSE_AFTER_FAILURE
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{
+        orders::Kind,
+        store::records::{Shelf, fixture},
+    };
+
+    #[test]
+    fn format_1_is_still_read() {
+        let fleet = b"\x08\x01\x05cache\xeb\x31";
+        let ban = b"\x03\x04\x05\x06\x00\x01\x06tenant\x04rude\x0a\x0b\x0c\x03ops\x01\x04spam";
+        let switch = b"\x03\x00\x00\x00\x03\x01\x00\x00\x0a\x0b\x0c\x03ops\x00";
+        let bytes = [b"\x01", &[7; 32][..], fleet, b"\x02", ban, switch].concat();
+        let LastKnown { membership, orders } = fixture(&bytes);
+        assert_eq!(postcard::to_stdvec(&membership).unwrap(), [&[7; 32][..], fleet].concat());
+        let [(name, ban), (_, switch)] = &orders[..] else { panic!("{orders:?}") };
+        assert_eq!((*name, &ban.kind), (Shelf(3).name(4, 5, 6), &Kind::Ban));
+        assert_eq!(
+            (&*ban.subject[0].1, ban.until, ban.reason.as_deref()),
+            ("rude", 11, Some("spam"))
+        );
+        assert_eq!(switch.kind, Kind::Switch { to_shadow: true, from_shadow: false });
+    }
+
+    #[cfg(feature = "yaml")]
+    #[test]
+    fn a_note_keeps_its_name() {
+        let policy =
+            crate::Policy::from_yaml("store: {redis: 'redis://app:pw@cache:6379'}").unwrap();
+        let path = path(policy.store.redis.as_ref().unwrap(), Path::new("data"));
+        assert_eq!(path, Path::new("data/redis-1fc7f7cf61285f0f"));
     }
 }

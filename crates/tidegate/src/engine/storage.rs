@@ -9,7 +9,10 @@ use crate::{Clock, store::records::Records};
 #[cfg(feature = "ledger")]
 use crate::{
     stages::limits::snapshot,
-    store::ledger::{Ledger, Sizes},
+    store::{
+        ledger::{Ledger, Sizes},
+        random,
+    },
 };
 
 #[cfg(feature = "ledger")]
@@ -61,8 +64,7 @@ impl Shared {
     /// Takes up what the rates had spent at the last clean stop.
     pub(super) fn restore(&self) -> Result<(), EngineError> {
         #[cfg(feature = "ledger")]
-        if let Records::Ledger(ledger) = &*self.records {
-            let path = ledger.folder().join(SNAPSHOT_FILE);
+        if let Some(path) = self.snapshot_file() {
             snapshot::load(&path, &self.generation.load())
                 .map_err(|cause| EngineError::Snapshot { path, cause })?;
         }
@@ -71,11 +73,34 @@ impl Shared {
 
     pub(super) fn save(&self) -> Result<(), EngineError> {
         #[cfg(feature = "ledger")]
-        if let Records::Ledger(ledger) = &*self.records {
-            let path = ledger.folder().join(SNAPSHOT_FILE);
-            snapshot::save(&path, &self.generation.load(), self.clock.now())
-                .map_err(|cause| EngineError::Snapshot { path, cause })?;
+        if let Some(path) = self.snapshot_file() {
+            let (generation, now) = (self.generation.load(), self.clock.now());
+            if !self.records.is_shared() {
+                return snapshot::save(&path, &generation, now)
+                    .map_err(|cause| EngineError::Snapshot { path, cause });
+            }
+            // Instances that share a folder may stop together, and one may have none to write in.
+            let own = path.with_file_name(format!("{:016x}", u64::from_le_bytes(random())));
+            let saved = snapshot::save(&own, &generation, now);
+            if let Err(cause) = saved.and_then(|()| std::fs::rename(own, &path)) {
+                let path = path.display();
+                tracing::warn!(%cause, "cannot write {path}, so this instance's own rates will start full");
+            }
         }
         Ok(())
+    }
+
+    /// In a fleet it holds what the instance counts alone: `sync: instance`, and its shares in an outage.
+    #[cfg(feature = "ledger")]
+    fn snapshot_file(&self) -> Option<std::path::PathBuf> {
+        match &*self.records {
+            Records::Memory(_) => None,
+            Records::Ledger(ledger) => Some(ledger.folder().join(SNAPSHOT_FILE)),
+            #[cfg(feature = "redis")]
+            Records::Redis(redis) => {
+                let name = format!("{SNAPSHOT_FILE}-{}", redis.name());
+                Some(self.generation.load().policy.store.path.join(name))
+            }
+        }
     }
 }

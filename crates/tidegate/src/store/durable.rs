@@ -17,7 +17,7 @@ use crate::Clock;
 
 /// How long a change that nobody waits for is tried again while the store fails.
 const KEEP_TRYING_FOR: Duration = Duration::from_secs(30 * 60);
-const LONGEST_PAUSE: Duration = Duration::from_secs(2);
+pub(super) const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 /// How long a clean stop waits for such changes.
 const GRACE: Duration = Duration::from_secs(5);
 

@@ -269,7 +269,12 @@ fn term(order: &Order) -> Option<Term> {
 mod tests {
     use std::time::Duration;
 
-    use crate::{Engine, ManualClock, Policy, Reason, admin::AdminError};
+    use crate::{Engine, ManualClock, Policy, Reason, admin::AdminError, store::records::fixture};
+
+    #[test]
+    fn format_1_is_still_read() {
+        assert_eq!(fixture::<super::FleetStrikes>(b"\x01\x01\xac\x02\x07").0, [(300, 7)]);
+    }
 
     #[tokio::test]
     async fn penalties_leave_room_for_an_operators_bans_and_those_are_bounded_too() {

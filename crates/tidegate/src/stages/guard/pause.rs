@@ -200,3 +200,17 @@ fn patience(checks: &[Check<'_>]) -> Micros {
     let meters = checks.iter().filter(|check| check.enforced).filter_map(Check::meter);
     meters.map(Meter::max_wait).max().unwrap_or(USUAL_PATIENCE)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::store::records::fixture;
+
+    #[test]
+    fn format_1_is_still_read() {
+        let pause = Pause::from_words(
+            fixture::<StoredPause>(b"\x01\xac\x02\x80\x80\x80\x80\x80\x80\x80\xf0\x3f").0,
+        );
+        assert_eq!(pause.to_words(), [300, 0.5_f64.to_bits()]);
+    }
+}

@@ -134,14 +134,17 @@ impl Quotas {
         id: PermitId,
         wish: &Wish,
     ) -> Option<Result<Micros, PermitError>> {
-        let changed = self.change_hold(name(id.hold?, id.secret), wish).await;
+        let changed =
+            self.change_hold(name(id.hold?, id.secret), wish, self.durable.clock.now()).await;
         Some(changed.unwrap_or(Err(PermitError::StoreUnavailable)))
     }
 
+    /// A wish that a failing store has kept waiting is judged as of `wished_at`.
     pub(super) async fn change_hold(
         &self,
         name: Name,
         wish: &Wish,
+        wished_at: Micros,
     ) -> Result<Result<Micros, PermitError>, StoreError> {
         let (records, now) = (&self.durable.records, self.durable.clock.now());
         let changed = records.commit(now, std::slice::from_ref(&name), |tx| {
@@ -149,7 +152,7 @@ impl Quotas {
                 return Ok((Err(PermitError::Unknown), None));
             };
             let before = (root.ending.clone(), root.deadline);
-            let answer = root.hear(wish, tx.now());
+            let answer = root.hear(wish, tx.now().saturating_sub(now.saturating_sub(wished_at)));
             if before != (root.ending.clone(), root.deadline) {
                 let mut lines = std::mem::take(&mut root.lines);
                 root.apply_to(tx, &mut lines, root.deadline != before.1)?;
@@ -247,7 +250,21 @@ impl Quotas {
                 Some(Hold::Root(root)) => self.follow(name, Some(&root)).await,
                 _ => self.follow(name, None).await,
             },
-            _ => self.change_hold(name, &Wish::Nothing).await.map(drop),
+            _ => self.change_hold(name, &Wish::Nothing, now).await.map(drop),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::store::records::fixture;
+
+    #[test]
+    fn a_branch_of_format_1_is_still_read() {
+        let Hold::Branch { root, lines } = fixture(b"\x01\x01\x03\x04\x05\x06\x00") else {
+            panic!("it is a branch")
+        };
+        assert_eq!((root, lines.len()), (Shelf(3).name(4, 5, 6), 0));
     }
 }

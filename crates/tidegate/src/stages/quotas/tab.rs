@@ -89,6 +89,7 @@ impl Tab {
     pub fn park(&mut self) {
         self.minds_record = false;
         self.lines.shrink_to_fit();
+        self.unbooked.iter_mut().for_each(Unbooked::park);
     }
 
     pub fn is_all_on_record(&self) -> bool {
@@ -152,10 +153,10 @@ impl Tab {
         self.minds_record = ending.state == State::Open;
         let is_work = ending.cost.is_some() || !ending.named_costs.is_empty();
         let (quotas, wish) = (Arc::clone(&self.quotas), Wish::End(ending));
-        let tried = self.begin_change();
+        let (tried, ended_at) = (self.begin_change(), quotas.durable.clock.now());
         self.quotas.durable.start(async move {
             let end = || async {
-                let answer = quotas.change_hold(hold::name(tag, secret), &wish).await?;
+                let answer = quotas.change_hold(hold::name(tag, secret), &wish, ended_at).await?;
                 if is_work && answer == Err(PermitError::Released) {
                     tracing::warn!(
                         "a request ended after its hold was released, and is not charged"

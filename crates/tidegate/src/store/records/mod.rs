@@ -15,6 +15,8 @@ mod transaction;
 
 pub(crate) use commit::{Acknowledgement, Commit};
 pub(crate) use name::{Kind, Name, Shelf};
+#[cfg(test)]
+pub(crate) use record::fixture;
 pub(crate) use record::{Life, Record, Stored};
 pub(crate) use transaction::{Abort, Lookup, Source, Transaction, Writes};
 

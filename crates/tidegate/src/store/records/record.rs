@@ -76,3 +76,9 @@ impl Record {
         now < self.life.expires
     }
 }
+
+/// What a fixture's bytes hold.
+#[cfg(test)]
+pub(crate) fn fixture<T: Stored>(bytes: &[u8]) -> T {
+    Record { bytes: bytes.into(), life: Life::FOREVER }.decode().unwrap()
+}

@@ -28,6 +28,7 @@ pub(crate) use presence::Membership;
 use presence::Presence;
 pub(crate) use records::Scan;
 use records::SharedRecords;
+use siphasher::sip::SipHasher24;
 use tidegate_core::Micros;
 use tokio::{sync::oneshot, time::sleep};
 
@@ -92,6 +93,12 @@ impl Redis {
 
     pub fn secret(&self) -> Secret {
         self.presence.secret
+    }
+
+    /// Stands for the store in the names of files. It follows the secret, not the address.
+    pub fn name(&self) -> String {
+        let key = self.presence.secret.0.last_chunk().expect("it has 32 bytes");
+        format!("{:016x}", SipHasher24::new_with_key(key).hash(b"files"))
     }
 
     pub fn membership(&self) -> Membership {

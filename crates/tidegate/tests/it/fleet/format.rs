@@ -90,6 +90,11 @@ async fn format_1_is_still_read() {
     engine.settle(permit, &Outcome::new().cost(2)).await.unwrap();
     assert_eq!(engine.check(under("held").cost(9)).await.unwrap_err().scope(), "tokens");
     engine.check(under("held").cost(8)).await.unwrap();
+
+    // The journals of an outage are found by the same name of the store.
+    engine.close().await.unwrap();
+    let files = fs::read_dir(fleet.folder.path()).unwrap().map(|it| it.unwrap().file_name());
+    assert_eq!(files.min().unwrap(), "limits-bd6588ccc3581813");
 }
 
 #[tokio::test]
@@ -107,8 +112,8 @@ async fn a_store_of_another_format_is_refused() {
 async fn write_room_fixture(redis: &Server, fleet: &Fleet) {
     let engine = fleet.instance().await;
     let (room, admin) = (engine.room("sale").unwrap(), engine.admin("a test"));
-    let address = Some("10.0.0.7:7000".into());
-    let report = Report { capacity: 1, address, ..Report::default() };
+    let mut report = Report::new(1, 0);
+    report.address = Some("10.0.0.7:7000".into());
     room.report("eu-1", report.clone()).await.unwrap();
     let mut words = vec![room.join(tenant("inside")).await.unwrap().pass.unwrap()];
     words.push(room.join(tenant("first")).await.unwrap().ticket().into());

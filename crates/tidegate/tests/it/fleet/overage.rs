@@ -192,3 +192,87 @@ async fn debts_to_a_dead_shard_keep_no_hold_on_another_from_expiring() {
     };
     until("the holds on the living shards to be released", are_released).await;
 }
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_second_outage_brings_no_second_share() {
+    let redis = Server::start();
+    let rules =
+        "quotas: {calls: {key: tenant, limit: 5, period: day, on_exceed: overage, max_overage: 7}}";
+    let fleet = Fleet::on(&redis.url(), rules);
+    let engines = fleet.instances::<2>().await;
+    assert_eq!(passes(&engines[0], 2, ACME).await, 2);
+    let marks = || redis.run::<Vec<String>>("KEYS *:r:2000000000000001:*").len();
+    for (tries, passed, used) in [(3, 3, 5), (9, 2, 7), (9, 0, 7)] {
+        break_store(&redis, &engines).await;
+        assert_eq!(passes(&engines[0], tries, ACME).await, passed);
+        mend_store(&redis, &engines).await;
+        let is_booked = async || usage(&engines[1]).await.unwrap().used == used && marks() == 0;
+        until("the debt to be struck off", is_booked).await;
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn another_fleet_on_the_same_folder_leaves_a_journal_alone() {
+    let redis = Server::start();
+    let fleet = Fleet::on(&redis.url(), OVERAGE);
+    let engines = fleet.instances::<1>().await;
+    break_store(&redis, &engines).await;
+    assert_eq!(passes(&engines[0], 7, ACME).await, 7);
+    engines[0].close().await.unwrap();
+    mend_store(&redis, &[]).await;
+
+    let staging =
+        fleet.policy_with(&format!("redis: '{}', timeout: 20s, prefix: staging", redis.url()));
+    Engine::open(staging).await.unwrap().close().await.unwrap();
+    fleet.instance().await.close().await.unwrap();
+    assert_eq!(usage(&fleet.instance().await).await.map(|row| row.used), Some(7));
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_hold_from_an_outage_expires_as_its_quota_says() {
+    for (on_expiry, used) in [("release", 5), ("charge", 35)] {
+        let redis = Server::start();
+        let rules = OVERAGE.replace("refund_on: 5xx", &format!("hold: {{on_expiry: {on_expiry}}}"));
+        let fleet = Fleet::on(&redis.url(), &rules);
+        let engines = fleet.instances::<1>().await;
+        break_store(&redis, &engines).await;
+        let hold = async |cost| {
+            let admission = engines[0].check(Request::from_iter(ACME).cost(cost)).await.unwrap();
+            engines[0].park(admission.permit, Default::default()).await.unwrap().unwrap()
+        };
+        let (settled, forgotten) = (hold(5).await, hold(30).await);
+        engines[0].settle(settled, &Outcome::new()).await.unwrap();
+        fleet.wait_ms(DAY);
+        engines[0].settle(forgotten, &Outcome::new()).await.unwrap_err();
+        mend_store(&redis, &engines).await;
+        engines[0].close().await.unwrap();
+        assert_eq!(usage(&fleet.instance().await).await.unwrap().used, used, "{on_expiry}");
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_sale_that_is_settled_in_an_outage_does_not_expire_with_it() {
+    let redis = Server::start();
+    let rules =
+        "quotas: {calls: {key: tenant, limit: 9, period: never, hold: {on_expiry: release}}}";
+    let fleet = Fleet::on(&redis.url(), rules);
+    let engines = fleet.instances::<2>().await;
+    let (sold, _abandoned) =
+        (engines[0].check(ACME).await.unwrap(), engines[0].check(ACME).await.unwrap());
+    break_store(&redis, &engines).await;
+    sold.permit.settle(&Outcome::new().cost(1));
+    fleet.wait_ms(3_600_000);
+    // Until its tries are over a second apart, so that the other instance is first.
+    tokio::time::sleep(std::time::Duration::from_millis(1_400)).await;
+    mend_store(&redis, &engines).await;
+    let has_no_holds = async || {
+        fleet.wait_ms(1_000);
+        usage(&engines[1]).await.unwrap().held == 0
+    };
+    until("both holds to end", has_no_holds).await;
+    assert_eq!(remaining(&engines[1], ACME).await, 8);
+}

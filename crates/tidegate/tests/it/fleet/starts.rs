@@ -123,3 +123,22 @@ async fn a_dead_shard_or_sentinel_leaves_a_starting_instance_the_rest_of_its_sto
     };
     until("the other shards to be used", served).await;
 }
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_clean_restart_renews_neither_an_instances_own_limit_nor_its_share() {
+    let mut redis = Server::start();
+    let rules = "limits: {
+        own: {unless: {plan: rate}, key: tenant, rate: 10/h, sync: instance},
+        shared: {match: {plan: rate}, key: tenant, rate: 10/h}}";
+    let fleet = Fleet::on(&redis.url(), rules);
+    let engines = [fleet.instance().await];
+    assert_eq!([passes(&engines[0], 4, ACME).await, passes(&engines[0], 6, RATE).await], [4, 6]);
+    engines[0].close().await.unwrap();
+    redis.kill();
+    for passed in [[6, 4], [0, 0]] {
+        let engine = fleet.instance().await;
+        assert_eq!([passes(&engine, 9, ACME).await, passes(&engine, 9, RATE).await], passed);
+        engine.close().await.unwrap();
+    }
+}

@@ -129,6 +129,13 @@ impl Debt {
         self.open_requests == 0 && self.ended == amount
     }
 
+    /// The most that the key may use in the debt's period, if there is a most, and when that ends.
+    pub fn ceiling(&self) -> Option<(u64, Micros)> {
+        let Plan { limit, max_overage, .. } = self.terms.plan;
+        let calendar = self.terms.calendar().filter(|_| max_overage != u64::MAX)?;
+        Some((limit.saturating_add(max_overage), calendar.around(self.since).end))
+    }
+
     pub fn mark(&self) -> Name {
         MARKS.name(self.book.tag, self.id[0], self.id[1])
     }
@@ -196,13 +203,13 @@ impl Debt {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::store::records::Record;
+    use crate::store::records::fixture;
 
     #[test]
     fn format_1_is_still_read() {
         let bytes =
             b"\x01\x01\x02\x03\x04\x05\x06\x07\x04acme\x08\x09\x01\x03\x00\x03UTC\x01-\x0a\x0b\x01";
-        let debt: Debt = Record { bytes: bytes[..].into(), life: Life::FOREVER }.decode().unwrap();
+        let debt: Debt = fixture(bytes);
         assert_eq!((debt.id, debt.book, debt.since), ([1, 2], Shelf(3).name(4, 5, 6), 7));
         assert_eq!((debt.ended, debt.open, debt.open_requests), (10, 11, 1));
         let Terms { label, plan, period, zone, anchor } = debt.terms;
@@ -211,5 +218,6 @@ mod tests {
             (&*label, period, zone, &*anchor),
             ("acme", Period::Month, Ok("UTC".into()), "-")
         );
+        assert_eq!(fixture::<Booked>(b"\x01\xac\x02").0, 300);
     }
 }

@@ -1,8 +1,8 @@
 //! Where debts are kept: a small ledger in a folder of its own, since instances may share a data folder.
 
 #[cfg(feature = "redis")]
-use std::{fs, io::ErrorKind};
-use std::{path::Path, sync::atomic::AtomicUsize};
+use std::{fs, io::ErrorKind, path::Path};
+use std::{path::PathBuf, sync::atomic::AtomicUsize};
 
 use super::debt::DEBTS;
 use crate::store::{
@@ -20,6 +20,14 @@ const PREFIX: &str = "outage-";
 #[cfg(feature = "redis")]
 const SIZES: Sizes = Sizes { cache: 8 << 20, journal_file: 4 << 20 };
 
+/// Where the journals of one store are. The data folder may hold another store's too.
+#[cfg_attr(not(feature = "redis"), expect(dead_code))]
+pub struct Home {
+    pub folder: PathBuf,
+    /// What stands for the store in their names.
+    pub store: String,
+}
+
 pub struct Journal {
     records: Records,
     /// How many debts this instance has in it.
@@ -28,12 +36,12 @@ pub struct Journal {
 
 impl Journal {
     /// A new one in the data folder or, with none, in memory.
-    pub async fn create(data: Option<&Path>) -> Result<Self, StoreError> {
-        match data {
+    pub async fn create(home: Option<&Home>) -> Result<Self, StoreError> {
+        match home {
             #[cfg(feature = "redis")]
-            Some(data) => {
-                let name = format!("{PREFIX}{:016x}", u64::from_le_bytes(random()));
-                Self::open(&data.join(name)).await
+            Some(Home { folder, store }) => {
+                let name = format!("{PREFIX}{store}-{:016x}", u64::from_le_bytes(random()));
+                Self::open(&folder.join(name)).await
             }
             _ => Ok(Self { records: Records::in_memory(), debts: 0.into() }),
         }
@@ -44,22 +52,27 @@ impl Journal {
         Ok(Self { records: Records::Ledger(Ledger::open(folder, SIZES).await?), debts: 0.into() })
     }
 
-    /// Those in the data folder that no running instance has open.
+    /// Those that no running instance has open.
     #[cfg(feature = "redis")]
-    pub async fn left_in(data: &Path) -> Result<Vec<Self>, StoreError> {
+    pub async fn left_in(Home { folder, store }: &Home) -> Result<Vec<Self>, StoreError> {
         let unreadable =
-            |cause| StoreError::Unavailable(format!("cannot read {}: {cause}", data.display()));
-        let entries = match fs::read_dir(data) {
+            |cause| StoreError::Unavailable(format!("cannot read {}: {cause}", folder.display()));
+        let entries = match fs::read_dir(folder) {
             Err(cause) if cause.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
             entries => entries.and_then(Iterator::collect::<Result<Vec<_>, _>>),
         };
         let mut journals = Vec::new();
         for entry in entries.map_err(unreadable)? {
-            if entry.file_name().to_string_lossy().starts_with(PREFIX) {
-                match Self::open(&entry.path()).await {
+            match entry.file_name().to_string_lossy().strip_prefix(PREFIX) {
+                Some(name) if name.starts_with(store) => match Self::open(&entry.path()).await {
                     Err(StoreError::InUse(_)) => {}
                     journal => journals.push(journal?),
-                }
+                },
+                Some(_) => tracing::warn!(
+                    "{} is another store's journal, and is left for that store",
+                    entry.path().display()
+                ),
+                None => {}
             }
         }
         Ok(journals)

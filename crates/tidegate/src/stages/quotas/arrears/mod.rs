@@ -16,7 +16,7 @@ use std::sync::{
 use ahash::AHashMap;
 use debt::Debt;
 use futures_util::future::join_all;
-use journal::Journal;
+use journal::{Home, Journal};
 use parking_lot::Mutex;
 use shares::Shares;
 use tidegate_core::{Micros, meter::Reading};
@@ -40,8 +40,8 @@ const BOOKED_TOGETHER: usize = 64;
 
 #[derive(Default)]
 pub struct Arrears {
-    /// The data folder, if the store is elsewhere. Otherwise it is the disk that fails.
-    folder: OnceLock<std::path::PathBuf>,
+    /// There is one if the store is elsewhere. Otherwise it is the disk that fails.
+    home: OnceLock<Home>,
     /// Made once a request has met a quota that would need it.
     own: OnceCell<Journal>,
     is_wanted: AtomicBool,
@@ -57,13 +57,23 @@ pub struct Arrears {
 pub struct Unbooked {
     debt: Name,
     ask: Ask,
-    true_cost: u64,
+    /// Known once the request's end has been told.
+    true_cost: Option<u64>,
+    /// What it comes to otherwise.
+    untold_cost: u64,
 }
 
 impl Unbooked {
     pub fn amend(&mut self, ending: &Ending) {
-        self.true_cost =
-            self.ask.pricing.true_cost(self.true_cost, ending).unwrap_or(self.true_cost);
+        let so_far = self.true_cost.unwrap_or(self.ask.cost);
+        self.true_cost = self.ask.pricing.true_cost(so_far, ending).or(self.true_cost);
+    }
+
+    /// Its caller has been given a permit to settle, so silence is now an expiry.
+    pub fn park(&mut self) {
+        if self.ask.pricing.released_on_expiry {
+            self.untold_cost = 0;
+        }
     }
 }
 
@@ -77,7 +87,7 @@ impl Arrears {
     }
 
     async fn journal(&self) -> Result<&Journal, StoreError> {
-        self.own.get_or_try_init(|| Journal::create(self.folder.get().map(AsRef::as_ref))).await
+        self.own.get_or_try_init(|| Journal::create(self.home.get())).await
     }
 }
 
@@ -99,10 +109,15 @@ fn judge_unrecorded(asks: &[Ask]) -> Findings {
 }
 
 impl Quotas {
-    /// Takes up the journals that stopped instances have left in the data folder.
+    /// Takes up the journals that stopped instances of this `store` have left in the data folder.
     #[cfg(feature = "redis")]
-    pub async fn inherit_arrears(&self, folder: &std::path::Path) -> Result<(), StoreError> {
-        let journals = Journal::left_in(self.arrears.folder.get_or_init(|| folder.into())).await?;
+    pub async fn inherit_arrears(
+        &self,
+        folder: &std::path::Path,
+        store: String,
+    ) -> Result<(), StoreError> {
+        let home = self.arrears.home.get_or_init(|| Home { folder: folder.into(), store });
+        let journals = Journal::left_in(home).await?;
         for journal in &journals {
             let mut scan = journal.scan().await?;
             while let Some(page) = scan.next_page::<Debt>().await? {
@@ -117,12 +132,12 @@ impl Quotas {
         Ok(())
     }
 
-    /// The time by which the store would have chosen the ask's period.
+    /// The time by which the store would have chosen the period of `book`.
     #[cfg_attr(not(feature = "redis"), expect(unused_variables))]
-    fn store_time(&self, ask: &Ask) -> Micros {
+    fn store_time(&self, book: Name) -> Micros {
         #[cfg(feature = "redis")]
         if let crate::store::records::Records::Redis(redis) = &*self.durable.records {
-            return redis.records.now(ask.book.tag);
+            return redis.records.now(book.tag);
         }
         self.durable.clock.now()
     }
@@ -165,7 +180,7 @@ impl Quotas {
         let (arrears, instances) = (&self.arrears, self.durable.records.instances());
         let journal = arrears.journal().await?;
         let is_full = journal.debts.load(Relaxed) >= MOST_KEYS;
-        let times = asks.iter().map(|ask| (ask, self.store_time(ask)));
+        let times = asks.iter().map(|ask| (ask, self.store_time(ask.book)));
         let placed: Vec<_> = times.map(|(ask, now)| (ask, now, Debt::name(ask, now))).collect();
         let work = |tx: &mut Transaction<'_>| {
             let debts = placed.iter().map(|(.., name)| tx.get::<Debt>(*name));
@@ -185,7 +200,8 @@ impl Quotas {
                     let mut debt = debt.unwrap_or_else(|| Debt::new(ask, now));
                     debt.begin(ask);
                     tx.put(name, &debt, Life::FOREVER);
-                    unbooked.push(Unbooked { debt: name, ask: ask.clone(), true_cost: ask.cost });
+                    let (untold_cost, ask) = (ask.cost, ask.clone());
+                    unbooked.push(Unbooked { debt: name, ask, true_cost: None, untold_cost });
                 }
             }
             Ok((findings, unbooked, new_debts))
@@ -197,7 +213,8 @@ impl Quotas {
 
     /// Tells the journal what a request came to.
     pub(super) fn end_unbooked(self: &Arc<Self>, charge: Unbooked) {
-        let (quotas, Unbooked { debt: name, ask, true_cost }) = (Arc::clone(self), charge);
+        let Unbooked { debt: name, ask, true_cost, untold_cost } = charge;
+        let (quotas, true_cost) = (Arc::clone(self), true_cost.unwrap_or(untold_cost));
         self.durable.start(async move {
             let journal = quotas.arrears.own.get().expect("the charge is in it");
             let end = |tx: &mut Transaction<'_>| {
@@ -269,6 +286,12 @@ impl Quotas {
         };
         if journal.commit(strike_off).await? {
             journal.debts.fetch_sub(usize::from(!is_inherited), Relaxed);
+            self.arrears.shares.spend(
+                debt,
+                amount,
+                records.instances(),
+                self.store_time(debt.book),
+            );
             let forget = |tx: &mut Transaction<'_>| {
                 tx.delete(debt.mark());
                 Ok(())

@@ -5,7 +5,7 @@ use parking_lot::Mutex;
 use tidegate_core::Micros;
 use tidegate_policy::OnStoreError;
 
-use super::MOST_KEYS;
+use super::{Debt, MOST_KEYS};
 use crate::{
     stages::quotas::{Ask, Finding},
     store::records::Name,
@@ -20,6 +20,14 @@ impl Shares {
         if ask.on_store_error == OnStoreError::Local && ask.plan.max_overage != u64::MAX {
             let ends = Some(finding.reading.full_at).filter(|end| *end > 0);
             self.keep(ask.book, finding.room, ends.unwrap_or(Micros::MAX));
+        }
+    }
+
+    /// Remembers a debt that has been booked, so that the next outage does not bring the same share.
+    pub fn spend(&self, debt: &Debt, amount: u64, instances: u64, now: Micros) {
+        if let Some((whole, ends)) = debt.ceiling().filter(|(_, ends)| now < *ends) {
+            let left = self.left(debt.book, now).unwrap_or(whole);
+            self.keep(debt.book, left.saturating_sub(amount.saturating_mul(instances)), ends);
         }
     }
 

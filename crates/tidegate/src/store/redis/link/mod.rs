@@ -14,7 +14,7 @@ mod vetting;
 use std::{
     collections::{BTreeMap, BTreeSet},
     sync::{Arc, Weak},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use arc_swap::ArcSwapOption;
@@ -32,12 +32,14 @@ use tidegate_core::Micros;
 use tokio::{runtime::Handle, time::sleep};
 
 use super::keys::{Keys, PARTITIONS};
-use crate::Clock;
+use crate::{Clock, store::durable::LONGEST_PAUSE};
 
 /// How often a node is probed or dialled, and the layout is looked up.
 const TICK: Duration = Duration::from_millis(250);
 /// A Cluster that answers redirects its callers, so its layout is looked up only at every so many ticks.
 const CALM_TICKS: u32 = 20;
+/// The time after an outage by which every instance has sent again what it could not store.
+const CATCHING_UP: Duration = LONGEST_PAUSE.saturating_add(TICK.saturating_mul(4));
 
 pub(crate) struct Link {
     pub keys: Keys,
@@ -52,6 +54,8 @@ pub(crate) struct Link {
     routes: RwLock<Vec<Arc<Node>>>,
     /// Those in `routes`, and any that a call was redirected to since the last look at the layout.
     nodes: Mutex<BTreeMap<Address, Arc<Node>>>,
+    /// When each lane was last seen to be down.
+    down_at: Mutex<BTreeMap<u8, Instant>>,
     /// Why the store counts as down although it may answer. Only the heartbeat gets past it.
     pub bar: ArcSwapOption<Failure>,
 }
@@ -94,6 +98,7 @@ impl Link {
             is_cluster: discovery.is_cluster(),
             routes: RwLock::default(),
             nodes: Mutex::default(),
+            down_at: Mutex::default(),
             bar: ArcSwapOption::empty(),
         }
     }
@@ -130,6 +135,18 @@ impl Link {
 
     pub fn health(&self) -> Result<(), Failure> {
         self.routes.read().iter().try_for_each(|node| node.health()).and_then(|()| self.unbarred())
+    }
+
+    /// Whether the lane is only just back, so that changes made in its outage may still be on their way.
+    pub fn is_catching_up(&self, lane: u8) -> bool {
+        let down_at = self.down_at.lock().get(&lane).copied();
+        down_at.is_some_and(|at| at.elapsed() < CATCHING_UP) && self.lane_health(lane).is_ok()
+    }
+
+    fn note_outages(&self) {
+        let lanes = (0..self.lanes()).map(|lane| lane as u8);
+        let down = lanes.filter(|&lane| self.lane_health(lane).is_err());
+        self.down_at.lock().extend(down.map(|lane| (lane, Instant::now())));
     }
 
     fn unbarred(&self) -> Result<(), Failure> {
@@ -210,6 +227,7 @@ impl Link {
     async fn adopt(&self, addresses: &[Address]) {
         let routes: Vec<_> = addresses.iter().map(|address| self.node(address)).collect();
         join_all(routes.iter().map(|node| node.settle(TICK, false))).await;
+        self.note_outages();
         let old = std::mem::replace(&mut *self.routes.write(), routes);
         self.nodes.lock().retain(|address, _| addresses.contains(address));
         if let Some((old, new)) = old.iter().zip(addresses).find(|(old, new)| old.address != **new)
@@ -225,6 +243,7 @@ async fn follow(link: Weak<Link>, mut discovery: Discovery) {
         sleep(TICK).await;
         let Some(link) = link.upgrade() else { return };
         if link.health().is_err() {
+            link.note_outages();
             discovery.ask_another();
         } else if link.is_cluster && tick > 0 {
             continue;

@@ -64,9 +64,11 @@ impl SharedRecords {
     }
 
     /// A shard that is down, or a slot that is on the move, keeps only its own records waiting.
+    /// So does one that is just back: a hold that was settled in time must not expire first.
     pub async fn due(&self, kind: Kind, most: usize) -> Result<Vec<Name>, Failure> {
         let mut questions = BTreeMap::new();
-        for lane in (0..self.link.lanes()).map(|lane| lane as u8) {
+        let lanes = (0..self.link.lanes()).map(|lane| lane as u8);
+        for lane in lanes.filter(|&lane| !self.link.is_catching_up(lane)) {
             let (node, mut list) = (self.link.route(lane), Vec::new());
             self.link.keys.write(&steps::due_list(lane, kind as u8), &mut list);
             let (_, lists) = questions.entry(node.address.clone()).or_insert((node, redis::pipe()));
