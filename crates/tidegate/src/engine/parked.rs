@@ -300,12 +300,13 @@ impl Engine {
                 {
                     return Err(error);
                 }
-                in_fleet => on_record.or(in_fleet.and_then(Result::ok)),
+                in_fleet => on_record.into_iter().chain(in_fleet.and_then(Result::ok)).min(),
             },
             None => on_record,
         };
         let parked = self.0.parked.extend(id, ttl, self.0.clock.now());
-        on_record.map_or(parked, Ok)
+        // Its slots and its hold may each have a `ttl`, and the caller must be back within both.
+        on_record.map_or(parked, |time| Ok(time.min(parked.unwrap_or(time))))
     }
 }
 

@@ -233,6 +233,8 @@ impl Penalties {
         let now = durable.clock.now();
         self.strikes.tidy(now);
         self.orders.mirror.tidy(now);
+        let time = self.orders.mirror.time(now);
+        self.unstored.lock().retain(|_, (order, _)| time < order.kept_until);
         let unshared = std::mem::take(&mut *self.unshared.lock());
         let share = |(ban, (offence, count)): (Name, (Offence, u64))| async move {
             let name = Shelf::new(records::Kind::Order, 1).name(ban.part, ban.key, 0);
@@ -298,5 +300,22 @@ limits: {pace: {key: user, rate: 1/day, penalty: {after: 1, ban: 1h}}}";
         ban("ann").await.expect("one that is replaced needs no room");
         admin.unban(&[("user", "0")]).await.unwrap();
         ban("bo").await.unwrap();
+    }
+
+    #[cfg(feature = "ledger")]
+    #[tokio::test]
+    async fn penalties_that_end_while_the_store_fails_do_not_pile_up() {
+        let (folder, clock) = (tempfile::TempDir::new().unwrap(), ManualClock::default());
+        let limits = "limits: {pace: {key: ip, rate: 1/day, penalty: {after: 1, ban: 1h}}}";
+        let policy = Policy::from_yaml(&format!("store: {{path: {:?}}}\n{limits}", folder.path()));
+        let engine = Engine::builder(policy.unwrap()).clock(&clock).open().await.unwrap();
+        engine.0.records.close().await;
+        engine.check([("ip", "192.0.2.1")]).await.unwrap();
+        engine.check([("ip", "192.0.2.1")]).await.unwrap_err();
+        for waiting in [1, 0] {
+            let _fails_while_one_waits = engine.0.penalties.keep_up().await;
+            assert_eq!(engine.0.penalties.unstored.lock().len(), waiting);
+            clock.advance(Duration::from_secs(3_600));
+        }
     }
 }

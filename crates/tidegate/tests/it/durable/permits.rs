@@ -14,6 +14,7 @@ on_every_store!(
     ending_a_slots_permit_amends_its_quota_every_time,
     a_charge_on_record_stays_open_as_long_as_its_slot,
     a_rule_in_shadow_cuts_no_permit_short,
+    an_extension_tells_the_shorter_of_two_times,
 );
 
 fn over_the_api() -> Request<'static> {
@@ -43,6 +44,14 @@ async fn a_charge_on_record_stays_open_as_long_as_its_slot(store: Store) {
     shop.wait(7_200);
     assert_eq!(shop.engine.settle(permit, &Outcome::new().status(500)).await, Ok(()));
     assert_eq!(shop.used("calls", &ACME).await, (0, 0));
+}
+
+async fn an_extension_tells_the_shorter_of_two_times(store: Store) {
+    let rules = "limits: {chats: {key: tenant, concurrency: 1}},
+        quotas: {tokens: {key: tenant, limit: 100, period: day, hold: {ttl: 5min}}}";
+    let shop = Shop::open(store, rules).await;
+    let permit = shop.hold(ACME).await;
+    assert_eq!(shop.engine.extend(permit, None).await, Ok(Duration::from_secs(60)));
 }
 
 async fn a_rule_in_shadow_cuts_no_permit_short(store: Store) {
