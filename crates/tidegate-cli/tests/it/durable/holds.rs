@@ -78,6 +78,8 @@ quotas:
     assert_eq!(used(&server, "read", "acme").await, (12, 50));
     assert_eq!(used(&server, "written", "acme").await, (340, 500));
     server.logs("ignoring a `Tidegate-Cost`").await;
+    assert_eq!(status(chat(&server).header("x-cost", "120")).await, 200);
+    server.logs("a true cost fits no hold").await;
 }
 
 #[tokio::test]

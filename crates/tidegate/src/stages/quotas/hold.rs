@@ -120,6 +120,9 @@ impl Root {
         lines: &mut [Line],
         is_extended: bool,
     ) -> Result<(), Abort> {
+        if self.branches.is_empty() {
+            self.ending.note_stray_cost(lines);
+        }
         lines.iter_mut().try_for_each(|line| {
             line.apply(tx, &self.ending)?;
             if is_extended { line.prolong(tx, self.deadline) } else { Ok(()) }
@@ -157,7 +160,7 @@ impl Quotas {
                 let mut lines = std::mem::take(&mut root.lines);
                 root.apply_to(tx, &mut lines, root.deadline != before.1)?;
                 let is_given_back = matches!(root.ending.state, State::Cancelled | State::Released)
-                    || lines.iter().any(|line| line.pricing.refunds(&root.ending));
+                    || lines.iter().any(|line| line.frees_its_key(&root.ending));
                 root.replay
                     .take_if(|_| is_given_back)
                     .into_iter()
@@ -211,7 +214,7 @@ impl Quotas {
             try_join_all(tags.map(|&tag| records.get(now, Name { tag, ..name }))).await?;
         Ok(branches.iter().any(|branch| {
             matches!(branch, Some(Hold::Branch { lines, .. })
-                if lines.iter().any(|line| line.pricing.refunds(&root.ending)))
+                if lines.iter().any(|line| line.frees_its_key(&root.ending)))
         }))
     }
 

@@ -117,6 +117,7 @@ impl<'a> Hearing<'a> {
                 receipt,
                 charged: ask.cost,
                 is_held,
+                is_enforced: ask.enforced,
                 pricing,
             });
         }

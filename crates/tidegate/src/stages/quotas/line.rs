@@ -1,5 +1,7 @@
 //! One charge to one quota, and what the end of its request does to it.
 
+use std::sync::Once;
+
 use serde::{Deserialize, Serialize};
 use tidegate_core::{
     Micros,
@@ -25,6 +27,7 @@ pub struct Line {
     pub receipt: Receipt,
     pub charged: u64,
     pub is_held: bool,
+    pub is_enforced: bool,
     pub pricing: Pricing,
 }
 
@@ -63,6 +66,19 @@ impl Ending {
             named_costs: outcome.attributes.clone(),
         }
     }
+
+    /// Logs a true cost that fits none of a request's `lines`, which is a slip that no answer shows.
+    pub fn note_stray_cost(&self, lines: &[Line]) {
+        static ONCE: Once = Once::new();
+        let is_stray = (self.cost.is_some() || !self.named_costs.is_empty())
+            && lines.iter().all(|line| line.pricing.told(self).is_none());
+        let mut awaited = lines.iter().filter(|it| it.is_held).flat_map(|it| &it.pricing.attribute);
+        if let Some(name) = awaited.next().filter(|_| is_stray) {
+            ONCE.call_once(|| {
+                tracing::warn!("a true cost fits no hold, so the estimates stand; name it, such as `{name}=120`");
+            });
+        }
+    }
 }
 
 impl Pricing {
@@ -77,20 +93,29 @@ impl Pricing {
         }
     }
 
-    /// What a charge of `charged` comes to, or `None` while that is still open.
-    pub fn true_cost(&self, charged: u64, ending: &Ending) -> Option<u64> {
+    /// The true cost that `ending` states for it.
+    fn told(&self, ending: &Ending) -> Option<u64> {
         let named =
             ending.named_costs.iter().find(|(name, _)| Some(name) == self.attribute.as_ref());
-        let told = named.map(|&(_, cost)| cost).or(ending.cost.filter(|_| self.takes_bare_cost));
+        named.map(|&(_, cost)| cost).or(ending.cost.filter(|_| self.takes_bare_cost))
+    }
+
+    /// What a charge of `charged` comes to, or `None` while that is still open.
+    pub fn true_cost(&self, charged: u64, ending: &Ending) -> Option<u64> {
         match ending.state {
             _ if self.refunds(ending) => Some(0),
             State::Open => None,
-            _ => Some(told.unwrap_or(charged)),
+            _ => Some(self.told(ending).unwrap_or(charged)),
         }
     }
 }
 
 impl Line {
+    /// Whether `ending` gives it back, so that a repeat of the request is to be charged anew.
+    pub fn frees_its_key(&self, ending: &Ending) -> bool {
+        self.is_enforced && self.pricing.refunds(ending)
+    }
+
     /// What `ending` changes the charge to, if it changes anything.
     pub fn change(&self, ending: &Ending) -> Option<u64> {
         self.pricing

@@ -9,6 +9,7 @@ on_every_store!(
     a_hold_of_nothing_is_billed_after_its_period_has_closed,
     a_limit_in_shadow_earns_no_penalty,
     a_shadow_quota_changes_no_hold,
+    a_refund_in_shadow_frees_no_idempotency_key,
     a_ban_stops_a_replay_but_not_a_settlement,
     a_hold_outlives_its_rule_and_is_there_when_it_returns,
 );
@@ -84,6 +85,21 @@ async fn a_shadow_quota_changes_no_hold(store: Store) {
     shop.wait(3_600);
     assert_eq!(shop.engine.settle(late, &Outcome::new().cost(4)).await, Ok(()));
     assert_eq!(shop.used("tokens", &ACME).await, (34, 0));
+}
+
+async fn a_refund_in_shadow_frees_no_idempotency_key(store: Store) {
+    let rules = "quotas: {
+        tokens: {key: tenant, limit: 100, period: day, hold: {}},
+        trial: {limit: 100, period: day, mode: shadow, refund_on: 5xx, hold: {on_expiry: release}}}";
+    let (shop, call) = (Shop::open(store, rules).await, |key| costing(10).idempotency_key(key));
+    let failed = shop.hold(call("failed")).await;
+    shop.engine.settle(failed, &Outcome::new().status(500)).await.unwrap();
+    shop.hold(call("lapsed")).await;
+    shop.wait(61);
+    assert_eq!(shop.used("tokens", &ACME).await, (20, 0));
+    for key in ["failed", "lapsed"] {
+        assert!(shop.admission(call(key)).await.replayed(), "{key}");
+    }
 }
 
 async fn a_ban_stops_a_replay_but_not_a_settlement(store: Store) {
