@@ -5,6 +5,8 @@ api:
   envoy: {}
 gateway:   # only for the waiting room's own page and calls
   listen: "127.0.0.1:8603"
+# For a room in production, name the proxy, or all visitors share the 100 places of its address:
+# client_ip: {trusted_proxies: [127.0.0.1]}
 resp:
   listen: "127.0.0.1:8602"
 
