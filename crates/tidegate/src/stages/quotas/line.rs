@@ -82,7 +82,7 @@ impl Ending {
 }
 
 impl Pricing {
-    pub fn refunds(&self, ending: &Ending) -> bool {
+    fn refunds(&self, ending: &Ending) -> bool {
         let is_listed =
             |status| self.refund_on.iter().any(|&(low, high)| (low..=high).contains(&status));
         match ending.state {

@@ -171,7 +171,7 @@ impl Tab {
     fn amend(&mut self, ending: &Ending) {
         self.unbooked.iter_mut().for_each(|charge| charge.amend(ending));
         let is_given_back = ending.state == State::Cancelled
-            || self.lines.iter().any(|line| line.pricing.refunds(ending));
+            || self.lines.iter().any(|line| line.frees_its_key(ending));
         let replay = self.replay.take_if(|_| is_given_back);
         let mut changed = Vec::new();
         for line in &mut self.lines {

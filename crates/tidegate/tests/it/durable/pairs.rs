@@ -102,6 +102,15 @@ async fn a_refund_in_shadow_frees_no_idempotency_key(store: Store) {
     }
 }
 
+#[tokio::test]
+async fn a_refund_in_shadow_frees_no_key_of_a_charge_in_memory() {
+    let rules = "quotas: {calls: {limit: 99, period: day},
+        trial: {limit: 99, period: day, mode: shadow, refund_on: 5xx}}";
+    let (shop, call) = (Shop::open(Store::Memory, rules).await, costing(1).idempotency_key("a"));
+    shop.admission(&call).await.permit.settle(&Outcome::new().status(500));
+    assert!(shop.admission(&call).await.replayed());
+}
+
 async fn a_ban_stops_a_replay_but_not_a_settlement(store: Store) {
     let shop = Shop::open(store, DAILY).await;
     let permit = shop.hold(costing(10).idempotency_key("a")).await;
