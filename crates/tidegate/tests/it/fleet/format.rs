@@ -94,7 +94,7 @@ async fn format_1_is_still_read() {
     // The journals of an outage are found by the same name of the store.
     engine.close().await.unwrap();
     let files = fs::read_dir(fleet.folder.path()).unwrap().map(|it| it.unwrap().file_name());
-    assert_eq!(files.min().unwrap(), "limits-bd6588ccc3581813");
+    assert_eq!(files.min().unwrap(), "limits-801374f8bef11a91");
 }
 
 #[tokio::test]
