@@ -43,25 +43,33 @@ impl Cluster {
         self.shards[0].url()
     }
 
+    /// Starts a primary with no slots, and waits until it and every shard know each other.
+    pub fn add_empty_node(&self) -> Server {
+        let node = Server::with(CONFIGURATION);
+        for other in &self.shards {
+            let (port, bus) = (other.port(), other.spare_port());
+            node.run::<()>(&format!("CLUSTER MEET 127.0.0.1 {port} {bus}"));
+        }
+        let knows = |one: &Server, other: &Server| {
+            one.run::<String>("CLUSTER NODES").contains(&other.run::<String>("CLUSTER MYID"))
+        };
+        wait_until("the node has joined", || {
+            self.shards.iter().all(|shard| knows(shard, &node) && knows(&node, shard))
+        });
+        node
+    }
+
+    /// Makes `node` a replica of a shard. The others hear of it later.
+    pub fn demote(&self, node: &Server, shard: usize) {
+        let id: String = self.shards[shard].run("CLUSTER MYID");
+        node.run::<()>(&format!("CLUSTER REPLICATE {id}"));
+    }
+
     /// Starts a replica of a shard, and waits until it has caught up and every shard knows it.
     pub fn add_replica(&self, shard: usize) -> Server {
-        let (replica, primary) = (Server::with(CONFIGURATION), &self.shards[shard]);
-        let (id, own_id): (String, String) =
-            (primary.run("CLUSTER MYID"), replica.run("CLUSTER MYID"));
-        for other in &self.shards {
-            replica.run::<()>(&format!(
-                "CLUSTER MEET 127.0.0.1 {} {}",
-                other.port(),
-                other.spare_port()
-            ));
-        }
-        wait_until("the replica knows its primary", || {
-            replica.try_run::<()>(&format!("CLUSTER REPLICATE {id}")).is_ok()
-        });
-        wait_until("the replica has caught up", || {
-            let knows = |shard: &Server| shard.run::<String>("CLUSTER NODES").contains(&own_id);
-            replica.info("master_link_status") == "up" && self.shards.iter().all(knows)
-        });
+        let replica = self.add_empty_node();
+        self.demote(&replica, shard);
+        wait_until("the replica has caught up", || replica.info("master_link_status") == "up");
         replica
     }
 

@@ -96,3 +96,14 @@ async fn a_dead_shard_costs_only_its_own_keys_until_its_replica_takes_over() {
     assert_eq!(remaining(&engines[0], named(unlucky[0])).await, 8);
     assert_eq!(passes(&engines[0], 20, named(unlucky[0])).await, 8);
 }
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn an_instance_starts_while_a_new_replica_still_passes_for_a_primary() {
+    let cluster = Cluster::start(3);
+    let fleet = Fleet::on(&cluster.url(), "quotas: {calls: {key: tenant, limit: 9, period: day}}");
+    let node = cluster.add_empty_node();
+    assert_eq!(passes(&fleet.instance().await, 2, named(0)).await, 2);
+    cluster.demote(&node, 1);
+    assert_eq!(remaining(&fleet.instance().await, named(0)).await, 7);
+}

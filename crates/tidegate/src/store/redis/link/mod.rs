@@ -176,7 +176,13 @@ impl Link {
                 && field::<String>(&node, "health") == "online"
             {
                 let host: String = field(&node, "endpoint");
-                primaries.push(self.node(&first.address.neighbour(&host, field(&node, port))));
+                let address = first.address.neighbour(&host, field(&node, port));
+                // A new replica passes for a primary until word of its role has spread.
+                if primaries.iter().all(|known| known.address != address)
+                    && !self.inspect(&address).await?.is_replica
+                {
+                    primaries.push(self.node(&address));
+                }
             }
         }
         primaries.sort_by(|one, other| one.address.cmp(&other.address));
@@ -210,9 +216,13 @@ impl Link {
         failures
     }
 
-    async fn vet_one(&self, address: &Address) -> Result<(), Failure> {
+    async fn inspect(&self, address: &Address) -> Result<vetting::Findings, Failure> {
         let findings = async { vetting::inspect(&mut self.dialer.dial(address).await?).await };
-        if let Some(cause) = findings.await.map_err(|error| Failure::of(address, &error))?.unfit {
+        findings.await.map_err(|error| Failure::of(address, &error))
+    }
+
+    async fn vet_one(&self, address: &Address) -> Result<(), Failure> {
+        if let Some(cause) = self.inspect(address).await?.unfit {
             return Err(Failure::at(address, cause).by_mistake());
         }
         self.node(address).settle(self.dialer.patience, true).await

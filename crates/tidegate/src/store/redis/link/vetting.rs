@@ -6,6 +6,7 @@ const OLDEST_VERSION: u32 = 7;
 
 pub(super) struct Findings {
     pub is_cluster: bool,
+    pub is_replica: bool,
     /// Why the server must not be used.
     pub unfit: Option<String>,
 }
@@ -29,5 +30,6 @@ pub(super) async fn inspect(connection: &mut MultiplexedConnection) -> RedisResu
     } else {
         None
     };
-    Ok(Findings { is_cluster: field("cluster_enabled") == "1", unfit })
+    let (is_cluster, is_replica) = (field("cluster_enabled") == "1", field("role") == "slave");
+    Ok(Findings { is_cluster, is_replica, unfit })
 }
