@@ -11,7 +11,7 @@ use tidegate_policy::{
 use super::{
     fairness,
     guard::Plan,
-    identify::{Fault, Key, Resolver},
+    identify::{Fault, Key, Resolver, StandIn},
     preflight, quotas,
 };
 use crate::{
@@ -70,6 +70,17 @@ pub(crate) fn add_rules(
     set: &RuleSet,
     without_limits: bool,
 ) -> Result<(), Stopped> {
+    // Each rule says for itself whether it can go by a guess.
+    values.with(StandIn::Nothing, || add_each(decision, values, set, without_limits))
+}
+
+#[inline(always)]
+fn add_each(
+    decision: &mut Decision<'_>,
+    values: &Resolver<'_>,
+    set: &RuleSet,
+    without_limits: bool,
+) -> Result<(), Stopped> {
     let mut found = Candidates::new();
     let candidates = set.fixed_candidates().unwrap_or_else(|| {
         set.candidates(values, &mut found);
@@ -97,7 +108,7 @@ fn do_without<'p>(
     is_certain: bool,
 ) -> Result<(), Stopped> {
     if matches!(fault, Fault::SourceDown(_)) && !needs_its_sources(values, rule) {
-        match values.leniently(|| add_rule(decision, values, rule, is_certain)) {
+        match values.with(StandIn::Anything, || add_rule(decision, values, rule, is_certain)) {
             Ok(()) => return Ok(()),
             Err(Fault::Missing(_)) => {}
             Err(another) => fault = another,
@@ -190,12 +201,16 @@ pub(crate) fn is_enforced(decision: &Decision<'_>, rule: &Rule, mode: Mode, key:
         }
 }
 
-/// A source that is down is like a store that is: a rule refuses, or does its best without.
+/// A source that is down is like a store that is: a rule refuses, or does its best without. A
+/// quota must be told to, since a guessed plan or billing day would reach the invoice.
 #[cold]
 fn needs_its_sources(values: &Resolver<'_>, rule: &Rule) -> bool {
-    values
-        .leniently(|| rule.terms(values).ok())
-        .is_none_or(|terms| terms.on_store_error == OnStoreError::Reject)
+    let terms = values.with(StandIn::Anything, || rule.terms(values).ok());
+    terms.is_none_or(|terms| match terms.on_store_error {
+        OnStoreError::Allow => false,
+        OnStoreError::Local => rule.quota().is_some(),
+        OnStoreError::Reject => true,
+    })
 }
 
 /// Whether a rule that cannot read the request has to let it by.

@@ -130,6 +130,24 @@ async fn with_no_answer_and_no_default_a_rule_follows_its_on_store_error() {
 }
 
 #[tokio::test]
+async fn a_quota_goes_by_no_guessed_plan_unless_it_is_told_to() {
+    let setting = Setting::new("/plans", "default: free", "").await;
+    setting.answer_with(None);
+    let ask = async |quota: &str| {
+        let quota = format!("{{key: tenant, limit: 1, period: month, {quota}}}");
+        setting.rig.reload(&format!("{}\nquotas: {{calls: {quota}}}", setting.policy));
+        let decided = setting.rig.engine.check([("tenant", "real")]).await;
+        decided.map(|it| it.standing().unwrap().scope()).map_err(|it| (it.reason(), it.scope()))
+    };
+    let by_plan = "overrides: [{match: {plan: pro}, limit: 9}]";
+    for quota in [by_plan, &format!("{by_plan}, on_exceed: overage"), "match: {plan: pro}"] {
+        assert_eq!(ask(quota).await, Err((Reason::StoreUnavailable, "calls")), "{quota}");
+    }
+    assert_eq!(ask(&format!("{by_plan}, mode: shadow")).await, Ok("free"));
+    assert_eq!(ask(&format!("{by_plan}, on_store_error: allow")).await, Ok("calls"));
+}
+
+#[tokio::test]
 async fn a_flood_of_invented_keys_reaches_neither_the_source_nor_the_known_keys() {
     let setting = Setting::new("/plans", "default: free", "").await;
     setting.plan("real").await;

@@ -39,12 +39,23 @@ pub(crate) struct Resolver<'a> {
     sources: &'a Sources,
     now: Micros,
     loaded: Loaded,
-    /// Whether a value whose source is down counts as absent.
-    is_lenient: Cell<bool>,
+    stand_in: Cell<StandIn>,
     ip: OnceCell<Option<IpAddr>>,
     path: OnceCell<Option<NormalPath<'a>>>,
     /// Why the policy's matchers were last told that a value is unavailable.
     fault: Cell<Option<Fault>>,
+}
+
+/// What takes the place of a value whose source is down.
+#[derive(Clone, Copy, Default)]
+pub(crate) enum StandIn {
+    /// Nothing: it is a fault.
+    Nothing,
+    /// The attribute's `default`, if it has one.
+    #[default]
+    Default,
+    /// Its `default`, or else it is absent.
+    Anything,
 }
 
 /// What a value is read for.
@@ -63,15 +74,16 @@ impl<'a> Resolver<'a> {
     ) -> Self {
         let &Decision { generation, now, loaded, .. } = decision;
         let (policy, sources) = (&*generation.policy, &generation.sources);
-        let (is_lenient, ip, path, fault) = Default::default();
-        Self { policy, request, fingerprinter, sources, now, loaded, is_lenient, ip, path, fault }
+        let (stand_in, ip, path, fault) = Default::default();
+        Self { policy, request, fingerprinter, sources, now, loaded, stand_in, ip, path, fault }
     }
 
-    /// Runs `read` with every value whose source is down taken for absent.
-    pub fn leniently<T>(&self, read: impl FnOnce() -> T) -> T {
-        self.is_lenient.set(true);
+    /// Runs `read` with `stand_in` for every value whose source is down.
+    #[inline(always)]
+    pub fn with<T>(&self, stand_in: StandIn, read: impl FnOnce() -> T) -> T {
+        let before = self.stand_in.replace(stand_in);
         let result = read();
-        self.is_lenient.set(false);
+        self.stand_in.set(before);
         result
     }
 
@@ -162,11 +174,7 @@ impl<'a> Resolver<'a> {
             Found::Value(value) if !value.is_empty() => Ok(Some(attribute.canonical(value))),
             Found::Absent | Found::Value(_) => {
                 let value = match self.derive(attribute, purpose) {
-                    Err(Fault::SourceDown(_))
-                        if attribute.default.is_some() || self.is_lenient.get() =>
-                    {
-                        None
-                    }
+                    Err(Fault::SourceDown(_)) if self.does_without(attribute) => None,
                     value => value?.filter(|value| !value.is_empty()),
                 };
                 let value = value.or(attribute.default.as_deref().map(Cow::Borrowed));
@@ -178,6 +186,14 @@ impl<'a> Resolver<'a> {
             Found::NeedsBody => Err(Fault::Needs(Need::Body)),
             Found::TooLarge => Err(Fault::BodyTooLarge),
             Found::TimedOut => Err(Fault::BodyTimedOut),
+        }
+    }
+
+    fn does_without(&self, attribute: &Attribute) -> bool {
+        match self.stand_in.get() {
+            StandIn::Nothing => false,
+            StandIn::Default => attribute.default.is_some(),
+            StandIn::Anything => true,
         }
     }
 
