@@ -2,9 +2,11 @@
 //!
 //! No policy says which limits are a client's own, but the refusals do: a counter is the client's if
 //! it refused nobody else, or hardly. A client that no such counter refused was caught by one that it
-//! shares.
+//! shares. Those who came too late for a stock are no mistake either: running out is its purpose.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
+
+use tidegate_policy::{Period, Policy, Rule};
 
 use crate::{
     figures::ratio,
@@ -22,8 +24,12 @@ pub(super) struct Refused {
 }
 
 impl Clients {
-    pub fn new(tally: &Tally) -> Self {
-        let mut over_their_own = HashSet::new();
+    pub fn new(policy: &Policy, tally: &Tally) -> Self {
+        let is_stock = |rule: &&Rule| rule.quota().is_some_and(|it| it.period == Period::Never);
+        let stocks = policy.rules.iter().filter(is_stock);
+        let too_late = stocks.filter_map(|rule| tally.evidence.get(&rule.name));
+        let mut over_their_own: HashSet<_> =
+            too_late.flat_map(|it| it.clients.iter()).map(|(client, _)| client).collect();
         for evidence in tally.evidence.values() {
             let mut sampled = HashMap::<u64, u64>::new();
             for (_, refused) in evidence.clients.iter() {

@@ -95,7 +95,7 @@ impl Diagnosis {
         let counts = &tally.counts;
         let (requests, totals) = (counts.totals.requests(), counts.totals);
         let rejected = totals.rejected + totals.would_reject;
-        let clients = false_positives::Clients::new(tally);
+        let clients = false_positives::Clients::new(policy, tally);
         let everyone = clients.refused_by(tally.evidence.values());
         let causes = causes::find(tally);
         // A door's own rules are of no interest until it is used.

@@ -116,6 +116,21 @@ fn a_live_shadow_run_agrees_with_the_replay() {
 }
 
 #[test]
+fn buyers_who_find_a_stock_sold_out_are_no_false_positives() {
+    let mut traffic = Traffic::new(0);
+    for user in ["a", "b", "c", "d", "e"] {
+        traffic.at(0, &[("user", user), ("item", "lamp")]);
+    }
+    let judged = |period| {
+        let quota = format!("{{key: item, limit: 1, period: {period}}}");
+        let policy = format!("attributes: {{user: {{}}, item: {{}}}}\nquotas: {{stock: {quota}}}");
+        let diagnosis = traffic.replay(&policy).diagnosis;
+        (diagnosis.identities_refused, diagnosis.false_positive_ratio)
+    };
+    assert_eq!([judged("never"), judged("month")], [(4, Some(0.0)), (4, Some(1.0))]);
+}
+
+#[test]
 fn a_false_positive_is_within_its_own_limit_and_caught_by_a_shared_one() {
     let mut traffic = Traffic::new(0);
     for at in 0..30 {
