@@ -7,23 +7,31 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use hashbrown::HashTable;
 
-/// Up to this many places, a table stays in the processor's cache.
-const CACHED_PLACES: usize = 32;
 const SIZE_BITS: u32 = 6;
 
-/// Where a large hash table lies, readable without its lock: its index's address, and the logarithm
-/// of its size. It is zero for a small table. It is only ever a hint, and may be stale.
+/// What a caller does between asking for the memory and using it. The value is the logarithm of
+/// the largest table for which asking costs more than it saves.
+#[derive(Clone, Copy)]
+pub(crate) enum Meanwhile {
+    /// It hashes other keys and asks for theirs.
+    #[cfg(feature = "engine")]
+    Much = 5,
+    /// It reads the clock.
+    Little = 10,
+}
+
+/// Where a hash table lies, readable without its lock: its index's address, and the logarithm
+/// of its size. It is only ever a hint, and may be stale.
 #[derive(Default)]
 pub(crate) struct Whereabouts(AtomicUsize);
 
 impl Whereabouts {
     /// Call it when `table` may have moved.
     pub fn note<T>(&self, table: &HashTable<T>) {
-        let places = table.num_buckets();
-        let size = if places > CACHED_PLACES { places.ilog2() as usize } else { 0 };
+        let size = table.num_buckets().ilog2() as usize;
         if size != self.0.load(Relaxed) % (1 << SIZE_BITS) {
             // hashbrown lays the entries out downwards from the start of its index.
-            let first = table.iter_buckets().next().filter(|_| size > 0);
+            let first = table.iter_buckets().next();
             let index = first.and_then(|place| {
                 Some(
                     std::ptr::from_ref(table.get_bucket(place)?).addr()
@@ -36,11 +44,11 @@ impl Whereabouts {
 
     /// Fetches `lock`, and the likeliest place of `hash` in the table of `T` behind it.
     #[inline(always)]
-    pub fn prefetch<T>(&self, lock: &impl Sized, hash: u64) {
+    pub fn prefetch<T>(&self, lock: &impl Sized, hash: u64, meanwhile: Meanwhile) {
         let known = self.0.load(Relaxed);
-        if known != 0 {
-            let (index, places) = (known >> SIZE_BITS, 1 << (known % (1 << SIZE_BITS)));
-            let place = hash as usize & (places - 1);
+        let (index, size) = (known >> SIZE_BITS, known % (1 << SIZE_BITS));
+        if size > meanwhile as usize {
+            let place = hash as usize & ((1 << size) - 1);
             prefetch(index + place, index.wrapping_sub((place + 1) * size_of::<T>()), lock);
         }
     }

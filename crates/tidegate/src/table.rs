@@ -16,7 +16,7 @@ use tidegate_core::{
     meter::{Bucket, Gauge, Level, Log, Window},
 };
 
-use crate::prefetch::Whereabouts;
+use crate::prefetch::{Meanwhile, Whereabouts};
 
 pub(crate) const DEFAULT_MAX_KEYS: usize = 10_000_000;
 
@@ -155,9 +155,9 @@ impl<S: State> Table<S> {
 
     /// Call it as soon as a key's hash is known, and do other work before using the key.
     #[inline(always)]
-    pub fn prefetch(&self, hash: u64) {
+    pub fn prefetch(&self, hash: u64, meanwhile: Meanwhile) {
         let number = shard_of(hash);
-        self.whereabouts[number].prefetch::<Entry<S>>(&self.shards[number], hash);
+        self.whereabouts[number].prefetch::<Entry<S>>(&self.shards[number], hash, meanwhile);
     }
 
     /// Runs `spend` on the state of the key with this hash. A new key is kept only if it gives `true`.

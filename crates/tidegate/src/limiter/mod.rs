@@ -15,6 +15,7 @@ use tidegate_core::{
 
 use crate::{
     Clock,
+    prefetch::Meanwhile,
     table::{State, Table},
 };
 
@@ -123,7 +124,7 @@ impl Limiter {
     /// Gives the time. Reading the clock fills some of the wait for the key's memory.
     #[inline(always)]
     fn approach(&self, table: &Table<impl State>, hash: u64) -> Micros {
-        table.prefetch(hash);
+        table.prefetch(hash, Meanwhile::Little);
         self.clock.now()
     }
 

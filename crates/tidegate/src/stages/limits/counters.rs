@@ -8,6 +8,7 @@ use tidegate_core::{
 };
 
 use super::{line::Lines, slots::Slots};
+use crate::prefetch::Meanwhile;
 use crate::table::{Address, DEFAULT_MAX_KEYS, Locked, Table};
 
 /// Everything that this process keeps for one limit. It outlives reloads.
@@ -128,14 +129,14 @@ impl Counters {
     pub fn prefetch(&self, hash: u64) {
         // A test for the commonest shape is cheaper than a jump by all four.
         match &self.tables {
-            Tables::Bucket(table) => table.prefetch(hash),
+            Tables::Bucket(table) => table.prefetch(hash, Meanwhile::Much),
             _ => self.prefetch_any(hash),
         }
     }
 
     #[inline(never)]
     fn prefetch_any(&self, hash: u64) {
-        on_any!(Tables, &self.tables, table => table.prefetch(hash));
+        on_any!(Tables, &self.tables, table => table.prefetch(hash, Meanwhile::Much));
     }
 
     #[inline(always)]
