@@ -140,7 +140,7 @@ impl<'p> Undo<'p> {
     }
 
     /// The entries, if any has been made.
-    #[cfg(feature = "redis")]
+    #[cfg(any(feature = "redis", feature = "rooms"))]
     pub fn made(&mut self) -> Option<&mut Entries> {
         self.entries.as_deref_mut()
     }

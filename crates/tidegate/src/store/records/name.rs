@@ -20,6 +20,7 @@ pub(crate) enum Kind {
     Replay = 8,
     /// How many records another shelf holds, and a sample of whose they are.
     Census = 9,
+    #[cfg(any(feature = "rooms", test))]
     Room = 10,
     /// A downstream's pause.
     Pause = 20,
