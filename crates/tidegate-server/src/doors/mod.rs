@@ -11,6 +11,7 @@ mod resp;
 mod shared;
 
 use std::net::SocketAddr;
+use std::pin::Pin;
 use std::sync::Arc;
 
 pub(crate) use self::shared::Shared;
@@ -30,4 +31,11 @@ pub(crate) async fn open(
         DoorName::Admin => admin::door(shared.clone(), address),
         DoorName::Downstream(name) => Ok(egress::door(shared.clone(), name.clone())),
     }
+}
+
+/// A decision's future is kilobytes long, and each move would copy all of it. Allocating first
+/// lets it be made where it stays.
+#[inline(always)]
+fn boxed<F>(make: impl FnOnce() -> F) -> Pin<Box<F>> {
+    Box::into_pin(Box::write(Box::new_uninit(), make()))
 }

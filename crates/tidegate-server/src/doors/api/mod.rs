@@ -6,7 +6,7 @@ mod nodes;
 mod openapi;
 mod permits;
 
-use std::{net::SocketAddr, pin::Pin, rc::Rc, sync::Arc};
+use std::{net::SocketAddr, rc::Rc, sync::Arc};
 
 use bytes::Bytes;
 use http::{HeaderValue, Method, Request, Response, StatusCode, header::ALLOW};
@@ -15,7 +15,7 @@ use tidegate_policy::{ApiListener, ForwardAuth};
 pub(super) use self::body::{Answer, read};
 use super::{
     access::{Access, Denied, Purpose},
-    envoy, forward_auth,
+    boxed, envoy, forward_auth,
 };
 use crate::doors::Shared;
 use crate::problem::{json, problem};
@@ -160,13 +160,6 @@ impl Handler for Api {
             response.map(Answer::from)
         }
     }
-}
-
-/// A decision's future is kilobytes long, and hyper would copy it several times. Allocating first
-/// lets it be made where it stays.
-#[inline(always)]
-fn boxed<F>(make: impl FnOnce() -> F) -> Pin<Box<F>> {
-    Box::into_pin(Box::write(Box::new_uninit(), make()))
 }
 
 /// A call that cannot be understood.

@@ -22,6 +22,7 @@ use super::{
     parse::{self, NoCommand},
     reply::Replies,
 };
+use crate::doors::boxed;
 
 /// The replies that cannot be sent yet, in order.
 pub(super) type Late<'p> = FuturesOrdered<LocalBoxFuture<'p, Vec<u8>>>;
@@ -57,7 +58,7 @@ impl<'e> Pipeline<'e> {
     /// Begins every whole command in `input`, and says how many bytes they were.
     pub fn begin<'p>(&'p self, input: &Rc<Vec<u8>>, late: &mut Late<'p>) -> usize {
         loop {
-            let mut run = Box::pin(self.run(Rc::clone(input), !late.is_empty()));
+            let mut run = boxed(|| self.run(Rc::clone(input), !late.is_empty()));
             if run.poll_unpin(&mut Context::from_waker(Waker::noop())).is_ready() {
                 return self.taken.take();
             }
